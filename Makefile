@@ -1,0 +1,110 @@
+# make           builds build/gpuscale and build/gpuscale-worker, and installs nothing
+# make demo      runs the whole system on this machine
+# make test      runs the unit and end-to-end tests under ASan and UBSan
+# make interop   runs the tests against third-party programs
+# make lint      runs the formatter's check and the linters
+# make bench     measures speed
+# Those after the first install the Debian packages that they lack, and say so.
+
+VERSION := 0.1.0
+BUILD ?= build
+PYTHON ?= /usr/bin/python3
+JOBS ?= $(shell nproc)
+
+WORKER_LIBRARIES := talloc libcjson libpq libcurl
+LIBRARIES := $(WORKER_LIBRARIES) libconfig libssl libcrypto expat smartcols hiredis inih libmicrohttpd
+
+CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+            -Wundef -Wwrite-strings -Wno-format-truncation
+HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection
+LANGUAGE = -std=c11 -D_GNU_SOURCE -DGPUSCALE_VERSION='"$(VERSION)"' -pthread -I. $(INCLUDES)
+INCLUDES := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
+LINK = $(CC) $(CFLAGS) -pie -pthread -Wl,-z,relro,-z,now,--as-needed $(LDFLAGS) -o $@ $^ -lm
+SANITIZED := BUILD=build/sanitized \
+             CFLAGS='-O1 -g -Werror -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer'
+
+sources = $(sort $(shell find $(1) -name '*.c'))
+objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
+
+COMMON := $(call sources,common)
+WORKER := $(call sources,worker)
+CONTROLLER := $(filter-out controller/cli/main.c,$(call sources,controller providers policies demand))
+TEST_SUPPORT := $(filter-out %_test.c,$(call sources,tests/unit))
+TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(call sources,tests/unit)) $(call sources,tests/tools))
+C_FILES := $(sort $(shell find common controller demand policies providers tests worker -name '*.[ch]'))
+SHELL_FILES = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci scripts examples tests)
+
+.PHONY: all programs sanitized demo test interop bench lint format clean
+.SECONDARY:
+.DELETE_ON_ERROR:
+
+all: $(BUILD)/gpuscale $(BUILD)/gpuscale-worker
+programs: all $(TEST_PROGRAMS)
+
+$(BUILD)/gpuscale: $(call objects,controller/cli/main.c $(CONTROLLER) $(COMMON))
+	$(LINK) $$(pkg-config --libs $(LIBRARIES))
+
+$(BUILD)/gpuscale-worker: $(call objects,$(WORKER) $(COMMON))
+	$(LINK) $$(pkg-config --libs $(WORKER_LIBRARIES))
+
+$(BUILD)/tests/%: $(call objects,tests/%.c $(TEST_SUPPORT) $(CONTROLLER) $(COMMON))
+	@mkdir -p $(@D)
+	$(LINK) $$(pkg-config --libs $(LIBRARIES) cmocka)
+
+$(BUILD)/objects/%.o: %.c Makefile | $(BUILD)/libraries-found
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/libraries-found:
+	@scripts/packages check build
+	@mkdir -p $(@D) && touch $@
+
+# The compiler does not see the files that EMBED names.
+$(foreach source,$(shell grep -rl --include='*.c' '^EMBED' controller),$(eval \
+    $(call objects,$(source)): $(shell sed -n 's/^EMBED.*"\(.*\)".*/\1/p' $(source))))
+
+-include $(patsubst %.o,%.d,$(call objects,$(filter %.c,$(C_FILES))))
+
+sanitized:
+	@$(MAKE) -s -j$(JOBS) $(SANITIZED) programs
+
+demo:
+	@scripts/packages install build run
+	@$(MAKE) -s -j$(JOBS) all
+	@$(BUILD)/gpuscale demo
+
+# The tests mostly wait, so more of them run at once than there are cores.
+test:
+	@scripts/packages install build run test
+	@$(MAKE) -s sanitized
+	$(PYTHON) -m pytest -n 4 tests/unit tests/e2e
+
+interop:
+	@scripts/packages install build run test interop
+	@$(MAKE) -s sanitized
+	$(PYTHON) -m pytest -n 2 --dist loadfile tests/interop
+
+bench:
+	@scripts/packages install build run test interop
+	@$(MAKE) -s -j$(JOBS) programs
+	GPUSCALE_BUILD=$(BUILD) $(PYTHON) -m pytest -q -s tests/bench
+
+lint:
+	@scripts/packages install build test lint
+	clang-format --dry-run --Werror $(C_FILES)
+	$(PYTHON) -m flake8
+	scripts/typecheck
+	shellcheck $(SHELL_FILES)
+	@$(MAKE) -s -j$(JOBS) BUILD=build/strict CFLAGS='$(CFLAGS) -Werror' programs \
+	    $(patsubst %.c,build/strict/tidy/%,$(filter %.c,$(C_FILES)))
+
+$(BUILD)/tidy/%: $(BUILD)/objects/%.o .clang-tidy
+	clang-tidy --quiet $*.c -- $(LANGUAGE) 2>/dev/null
+	@mkdir -p $(@D) && touch $@
+
+format:
+	clang-format -i $(C_FILES)
+
+clean:
+	rm -rf build

@@ -1,0 +1,13 @@
+#include "common/array.h"
+
+#include <string.h>
+
+void *array_grow(TALLOC_CTX *arena, void *items, size_t count, size_t *capacity, size_t size)
+{
+    if (count >= *capacity) {
+        *capacity = count ? 2 * count : 4;
+        items = must_allocate(talloc_realloc_size(arena, items, *capacity * size));
+    }
+    memset((char *)items + count * size, 0, size);
+    return items;
+}

@@ -1,0 +1,236 @@
+#include "common/http.h"
+
+#include <curl/curl.h>
+#include <pthread.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/file.h"
+#include "common/text.h"
+
+#define BODY_LIMIT MIB(32)
+enum { HEADER_LIMIT = 256, IDLE_HANDLES = 4 };
+
+struct http {
+    int64_t timeout_ms;
+    bool (*permitted)(void *context);
+    void *context;
+    pthread_mutex_t lock;
+    CURL *idle[IDLE_HANDLES]; /* each holds its open connections */
+    size_t idle_count;
+};
+
+struct transfer {
+    const struct http *http;
+    TALLOC_CTX *arena;
+    struct http_response *response;
+    size_t length, capacity;
+    bool read_only;
+    bool sent;
+    const char *stopped; /* why we ended it ourselves */
+};
+
+static int close_handles(struct http *http)
+{
+    while (http->idle_count > 0)
+        curl_easy_cleanup(http->idle[--http->idle_count]);
+    pthread_mutex_destroy(&http->lock);
+    curl_global_cleanup();
+    return 0;
+}
+
+struct http *http_open(TALLOC_CTX *owner, int64_t timeout_ms)
+{
+    struct http *http = ARENA_NEW(owner, struct http);
+
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+    http->timeout_ms = timeout_ms;
+    pthread_mutex_init(&http->lock, NULL);
+    talloc_set_destructor(http, close_handles);
+    return http;
+}
+
+void http_require(struct http *http, bool (*permitted)(void *context), void *context)
+{
+    http->permitted = permitted;
+    http->context = context;
+}
+
+static CURL *borrow_handle(struct http *http)
+{
+    pthread_mutex_lock(&http->lock);
+    CURL *curl = http->idle_count > 0 ? http->idle[--http->idle_count] : NULL;
+    pthread_mutex_unlock(&http->lock);
+    return curl ? curl : must_allocate(curl_easy_init());
+}
+
+static void return_handle(struct http *http, CURL *curl)
+{
+    curl_easy_reset(curl);
+    pthread_mutex_lock(&http->lock);
+    bool kept = http->idle_count < IDLE_HANDLES;
+    if (kept)
+        http->idle[http->idle_count++] = curl;
+    pthread_mutex_unlock(&http->lock);
+    if (!kept)
+        curl_easy_cleanup(curl);
+}
+
+/* Runs once the connection is up, just before the request goes out. When a reused connection dies without an
+ * answer, curl sends the request again on a new one, which could buy a second machine. */
+static int before_sending(void *context, char *address, char *local_address, int port, int local_port)
+{
+    struct transfer *transfer = context;
+
+    (void)address, (void)local_address, (void)port, (void)local_port;
+    if (transfer->sent && !transfer->read_only)
+        transfer->stopped = "the connection closed without a reply";
+    else if (transfer->http->permitted && !transfer->http->permitted(transfer->http->context))
+        transfer->stopped = "not sent, because this controller no longer leads";
+    else
+        transfer->sent = true;
+    return transfer->stopped ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+static size_t receive_body(char *bytes, size_t one, size_t size, void *context)
+{
+    struct transfer *transfer = context;
+    char **body = &transfer->response->body;
+
+    (void)one;
+    if (transfer->length + size > BODY_LIMIT || memchr(bytes, '\0', size)) {
+        transfer->stopped = "the reply is not text of at most 32 MiB";
+        return 0;
+    }
+    if (transfer->length + size > transfer->capacity) {
+        transfer->capacity = 2 * (transfer->length + size);
+        *body = must_allocate(talloc_realloc_size(transfer->arena, *body, transfer->capacity + 1));
+    }
+    memcpy(*body + transfer->length, bytes, size);
+    transfer->length += size;
+    (*body)[transfer->length] = '\0';
+    return size;
+}
+
+static size_t receive_header(char *bytes, size_t one, size_t size, void *context)
+{
+    struct transfer *transfer = context;
+    char *line = arena_strndup(transfer->arena, bytes, size);
+
+    (void)one;
+    if (transfer->response->headers.count == HEADER_LIMIT) {
+        transfer->stopped = "the reply has too many headers";
+        return 0;
+    }
+    text_flatten(line);
+    *ARRAY_PUSH(transfer->arena, &transfer->response->headers) = line;
+    return size;
+}
+
+static void describe_request(CURL *curl, const struct http_request *request, struct curl_slist *headers)
+{
+    curl_easy_setopt(curl, CURLOPT_URL, request->url);
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "gpuscale/" GPUSCALE_VERSION);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    curl_easy_setopt(curl, CURLOPT_USERNAME, request->user);
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, request->password);
+    if (request->body)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);
+    if (request->sigv4)
+        curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, request->sigv4);
+    if (request->ca_file)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, request->ca_file);
+    if (request->no_proxy)
+        curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
+}
+
+static void attach_transfer(CURL *curl, struct transfer *transfer, int64_t timeout_ms)
+{
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)timeout_ms);
+    curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, before_sending);
+    curl_easy_setopt(curl, CURLOPT_PREREQDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, receive_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
+}
+
+/* The rest of a URL may be a secret, as a Slack webhook's is. */
+static const char *host_of(TALLOC_CTX *arena, const char *url)
+{
+    CURLU *parts = must_allocate(curl_url());
+    char *host = NULL;
+
+    if (curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK)
+        curl_url_get(parts, CURLUPART_HOST, &host, 0);
+
+    const char *copy = arena_strdup(arena, text_or(host, "the URL"));
+
+    curl_free(host);
+    curl_url_cleanup(parts);
+    return copy;
+}
+
+bool http_send(struct http *http, TALLOC_CTX *arena, const struct http_request *request, struct http_response *out,
+               struct error *err)
+{
+    struct transfer transfer = { .http = http, .arena = arena, .response = out };
+    struct curl_slist *headers = NULL;
+
+    transfer.read_only = request->method ? text_equal(request->method, "GET") : !request->body;
+    *out = (struct http_response){ .body = arena_strdup(arena, "") };
+    ARRAY_EACH(header, &request->headers)
+        if (strpbrk(*header, "\r\n"))
+            return error_set(err, ERR_INVALID, "header %.*s holds a line break", (int)strcspn(*header, ":"), *header);
+    ARRAY_EACH(header, &request->headers)
+        headers = must_allocate(curl_slist_append(headers, *header));
+
+    CURL *curl = borrow_handle(http);
+
+    describe_request(curl, request, headers);
+    attach_transfer(curl, &transfer, request->timeout_ms ? request->timeout_ms : http->timeout_ms);
+
+    CURLcode code = curl_easy_perform(curl);
+
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &out->status);
+    return_handle(http, curl);
+    curl_slist_free_all(headers);
+    if (code == CURLE_OK)
+        return true;
+    return error_set(err, transfer.sent ? ERR_UNKNOWN_OUTCOME : ERR_UNREACHABLE, "%s: %s", host_of(arena, request->url),
+                     text_or(transfer.stopped, curl_easy_strerror(code)));
+}
+
+void http_add_header(TALLOC_CTX *arena, struct http_request *request, const char *name, const char *value)
+{
+    *ARRAY_PUSH(arena, &request->headers) = arena_printf(arena, "%s: %s", name, value);
+}
+
+const char *http_header(const struct http_response *response, const char *name)
+{
+    size_t length = strlen(name);
+
+    ARRAY_EACH(header, &response->headers)
+        if (strncasecmp(*header, name, length) == 0 && (*header)[length] == ':')
+            return *header + length + 1 + strspn(*header + length + 1, " ");
+    return NULL;
+}
+
+char *http_escape(TALLOC_CTX *arena, const char *text)
+{
+    char *escaped = must_allocate(curl_easy_escape(NULL, text, 0));
+    char *copy = arena_strdup(arena, escaped);
+
+    curl_free(escaped);
+    return copy;
+}
+
+void http_add_field(char **form, const char *name, const char *value)
+{
+    SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
+
+    arena_append(form, "%s%s=%s", **form ? "&" : "", http_escape(scratch, name), http_escape(scratch, value));
+}

@@ -1,0 +1,48 @@
+/* Blocking HTTP with a deadline and a size limit. It follows no redirect and never repeats a request. */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/arena.h"
+#include "common/array.h"
+#include "common/error.h"
+
+/* Keeps connections open between requests. Any number of threads may use it at once. */
+struct http;
+
+struct http *http_open(TALLOC_CTX *owner, int64_t timeout_ms);
+/* From now on a request is sent only if `permitted` says so just before. Call it before any request. */
+void http_require(struct http *http, bool (*permitted)(void *context), void *context);
+
+struct http_request {
+    const char *method; /* GET if NULL, or POST if there is a body */
+    const char *url;
+    struct strings headers; /* see http_add_header */
+    const char *body;
+    const char *user, *password; /* for basic authentication, or the key pair for SigV4 */
+    const char *sigv4;           /* "aws:amz:<region>:<service>" */
+    const char *ca_file;
+    bool no_proxy;      /* for a metadata service */
+    int64_t timeout_ms; /* 0 for the one given to http_open */
+};
+
+struct http_response {
+    long status;
+    char *body;             /* never NULL; at most 32 MiB */
+    struct strings headers; /* "Name: value" */
+};
+
+void http_add_header(TALLOC_CTX *arena, struct http_request *request, const char *name, const char *value);
+
+/* True once a whole response has arrived, whatever its status. Otherwise ERR_UNKNOWN_OUTCOME if any of the
+ * request may have been sent, and ERR_UNREACHABLE or ERR_INVALID if none was. Errors name the host alone. */
+bool http_send(struct http *http, TALLOC_CTX *arena, const struct http_request *request, struct http_response *out,
+               struct error *err);
+
+/* NULL if the response has no such header. */
+const char *http_header(const struct http_response *response, const char *name);
+
+/* Percent-encoding, for a path segment or a query value. */
+char *http_escape(TALLOC_CTX *arena, const char *text);
+/* Appends "name=value" to a form or query string that began as arena_strdup(arena, ""). */
+void http_add_field(char **form, const char *name, const char *value);

@@ -1,0 +1,109 @@
+#include "common/json.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+
+static int delete_tree(cJSON **holder)
+{
+    cJSON_Delete(*holder);
+    return 0;
+}
+
+cJSON *json_own(TALLOC_CTX *arena, cJSON *json)
+{
+    cJSON **holder = ARENA_NEW(arena, cJSON *);
+
+    *holder = must_allocate(json);
+    talloc_set_destructor(holder, delete_tree);
+    return json;
+}
+
+cJSON *json_object_new(TALLOC_CTX *arena)
+{
+    return json_own(arena, cJSON_CreateObject());
+}
+
+cJSON *json_parse(TALLOC_CTX *arena, const char *text, struct error *err)
+{
+    /* Every parse writes cJSON's global record of the last error. */
+    static pthread_mutex_t parsing = PTHREAD_MUTEX_INITIALIZER;
+    const char *end = text;
+
+    pthread_mutex_lock(&parsing);
+    cJSON *json = cJSON_ParseWithOpts(text, &end, true);
+    pthread_mutex_unlock(&parsing);
+
+    if (json)
+        return json_own(arena, json);
+    error_set(err, ERR_UNKNOWN_OUTCOME, "not valid JSON (at byte %td of %zu)", end - text, strlen(text));
+    return NULL;
+}
+
+char *json_print(TALLOC_CTX *arena, const cJSON *json)
+{
+    char *printed = must_allocate(cJSON_PrintUnformatted(json));
+    char *text = arena_strdup(arena, printed);
+
+    cJSON_free(printed);
+    text_repair(text);
+    return text;
+}
+
+cJSON *json_member(const cJSON *object, const char *key)
+{
+    return cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, key) : NULL;
+}
+
+const char *json_string(const cJSON *object, const char *key)
+{
+    return cJSON_GetStringValue(json_member(object, key));
+}
+
+cJSON *json_array(const cJSON *object, const char *key)
+{
+    cJSON *member = json_member(object, key);
+
+    return cJSON_IsArray(member) ? member : NULL;
+}
+
+bool json_number(const cJSON *object, const char *key, double *out)
+{
+    double value = cJSON_GetNumberValue(json_member(object, key));
+
+    if (!isfinite(value))
+        return false;
+    *out = value;
+    return true;
+}
+
+void json_add_string(cJSON *object, const char *key, const char *text)
+{
+    must_allocate(text ? cJSON_AddStringToObject(object, key, text) : cJSON_AddNullToObject(object, key));
+}
+
+void json_add_integer(cJSON *object, const char *key, int64_t value)
+{
+    char digits[24]; /* cJSON's own numbers are doubles */
+
+    snprintf(digits, sizeof digits, "%" PRId64, value);
+    must_allocate(cJSON_AddRawToObject(object, key, digits));
+}
+
+void json_add_time(cJSON *object, const char *key, int64_t epoch_ms)
+{
+    json_add_string(object, key, epoch_ms ? timestamp_format(epoch_ms).text : NULL);
+}
+
+cJSON *json_append_object(cJSON *array)
+{
+    cJSON *object = must_allocate(cJSON_CreateObject());
+
+    cJSON_AddItemToArray(array, object);
+    return object;
+}

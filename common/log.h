@@ -1,0 +1,14 @@
+/* One line on standard error for each call, from any thread. Control characters never get through. */
+#pragma once
+
+#include "common/compiler.h"
+
+enum log_level { LOG_LEVEL_INFO, LOG_LEVEL_WARNING, LOG_LEVEL_ERROR };
+
+void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
+/* "info", "warning" or "error". */
+const char *log_level_name(enum log_level level);
+
+#define log_info(...) log_write(LOG_LEVEL_INFO, __VA_ARGS__)
+#define log_warning(...) log_write(LOG_LEVEL_WARNING, __VA_ARGS__)
+#define log_error(...) log_write(LOG_LEVEL_ERROR, __VA_ARGS__)

@@ -1,0 +1,12 @@
+/* A hash table from strings to pointers. Keys are borrowed, and nothing is ever removed. */
+#pragma once
+
+#include "common/arena.h"
+
+struct map;
+
+/* `expected` only saves rehashing: the map grows as needed. */
+struct map *map_new(TALLOC_CTX *arena, size_t expected);
+void map_put(struct map *map, const char *key, void *value);
+/* NULL for a key that is absent, or is NULL. */
+void *map_get(const struct map *map, const char *key);

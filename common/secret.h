@@ -1,0 +1,12 @@
+/* A value that must never reach output. It is read at each use, so a replaced file needs no restart. */
+#pragma once
+
+#include "common/arena.h"
+#include "common/error.h"
+
+struct secret {
+    const char *source; /* "env:NAME", "file:PATH" or the value itself; NULL if it is not set */
+};
+
+/* The value, without the white space around it. NULL on failure, as ERR_DENIED, naming where we looked. */
+char *secret_read(TALLOC_CTX *arena, struct secret secret, struct error *err);
