@@ -1,0 +1,125 @@
+#include "controller/config/config.h"
+
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "common/file.h"
+#include "common/text.h"
+#include "controller/config/guard.h"
+#include "controller/config/options.h"
+#include "controller/config/pool.h"
+#include "controller/config/reader.h"
+
+const struct pool *config_pool(const struct config *config, const char *name)
+{
+    ARRAY_EACH(pool, &config->pools)
+        if (text_equal(pool->name, name))
+            return pool;
+    return NULL;
+}
+
+const struct provider_config *config_provider(const struct config *config, const char *name)
+{
+    ARRAY_EACH(provider, &config->providers)
+        if (text_equal(provider->name, name))
+            return provider;
+    return NULL;
+}
+
+const struct target *pool_target(const struct pool *pool, const char *name)
+{
+    ARRAY_EACH(target, &pool->targets)
+        if (text_equal(target->name, name))
+            return target;
+    return NULL;
+}
+
+static const struct provider *choose_provider_type(const struct reader *reader, const config_setting_t *group)
+{
+    const char **names = ARENA_ARRAY(reader->arena, const char *, provider_type_count + 1);
+
+    for (size_t i = 0; i < provider_type_count; i++)
+        names[i] = provider_types[i] ? provider_types[i]->name : "?";
+
+    int index = reader_choose(reader, group, "type", names);
+
+    return index < 0 ? NULL : provider_types[index];
+}
+
+static void provider_load(const struct reader *reader, const config_setting_t *group, struct config *config)
+{
+    struct provider_config *provider = ARRAY_PUSH(reader->arena, &config->providers);
+    const struct provider *type = choose_provider_type(reader, group);
+    struct error err;
+
+    provider->index = config->providers.count - 1;
+    if (!type) {
+        config_setting_lookup_string(group, "name", &provider->name); /* so that its targets are not blamed */
+        return;
+    }
+
+    void *settings = arena_alloc(reader->arena, 1, type->settings_size);
+    const struct binding bindings[] = { { provider_options, provider }, { type->options, settings } };
+
+    provider->type = type;
+    provider->settings = settings;
+    provider->billing_period_ms = type->billing_period_ms;
+    if (reader_fill(reader, group, bindings, COUNT_OF(bindings)) && type->check && !type->check(settings, &err))
+        problems_add(reader->problems, reader_line(group, NULL), "%s", err.text);
+    if (provider->name && config_provider(config, provider->name) != provider)
+        problems_add(reader->problems, reader_line(group, "name"), "there is already a provider %s", provider->name);
+}
+
+static void read_root(const struct reader *reader, const config_setting_t *root, struct config *config)
+{
+    reader_fill(reader, root, &(struct binding){ top_options, config }, 1);
+
+    struct groups providers = reader_groups(reader, root, "providers");
+    struct groups pools = reader_groups(reader, root, "pools");
+
+    ARRAY_EACH(group, &providers)
+        provider_load(reader, *group, config);
+    ARRAY_EACH(group, &pools)
+        pool_load(reader, *group, config);
+    ARRAY_EACH(pool, &config->pools)
+        ARRAY_EACH(target, &pool->targets)
+            *ARRAY_PUSH(reader->arena, &config->providers.items[target->provider->index].targets) = &target->spec;
+}
+
+static const char *folder_of(TALLOC_CTX *arena, const char *path)
+{
+    char absolute[PATH_MAX];
+    const char *folder = dirname(arena_strdup(arena, path));
+
+    return arena_strdup(arena, text_or(realpath(folder, absolute), folder));
+}
+
+static void parsed_release(config_t *parsed)
+{
+    config_destroy(parsed);
+}
+
+const struct config *config_load(TALLOC_CTX *arena, const char *path, struct problems *problems)
+{
+    struct config *config = ARENA_NEW(arena, struct config);
+    SCOPED(parsed) config_t parsed = { 0 };
+    struct error err;
+    char *text = file_read(config, path, MIB(1), &err);
+
+    config_init(&parsed);
+    *problems = (struct problems){ .arena = arena };
+    config->path = arena_strdup(config, path);
+    config->folder = folder_of(config, path);
+    if (!text) {
+        problems_add(problems, 0, "%s", err.text);
+    } else if (guard_text(text, problems)) {
+        /* libconfig 1.5 cannot end on a comment. */
+        if (config_read_string(&parsed, arena_printf(text, "%s\n", text)))
+            read_root(&(struct reader){ config, config->folder, problems }, config_root_setting(&parsed), config);
+        else
+            problems_add(problems, (unsigned)config_error_line(&parsed), "%s", config_error_text(&parsed));
+    }
+    talloc_free(text);
+    return problems->mistakes ? NULL : config;
+}

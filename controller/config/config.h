@@ -1,0 +1,98 @@
+/* The configuration file, checked and resolved. It never changes once loaded, so threads may share it. */
+#pragma once
+
+#include "common/secret.h"
+#include "controller/config/problems.h"
+#include "demand/demand.h"
+#include "policies/policy.h"
+#include "providers/provider.h"
+
+enum { MOST_MACHINES = 100000, MOST_SLOTS = 1024 };
+
+struct configured_quota {
+    const char *name;
+    double limit;
+};
+
+struct provider_config {
+    size_t index; /* in config.providers */
+    const char *name;
+    const struct provider *type;
+    int64_t refresh_ms, settle_ms, timeout_ms, rest_ms, billing_period_ms;
+    const char *endpoint;
+    struct {
+        ARRAY(struct configured_quota);
+    } quotas;
+    const void *settings;
+    struct target_specs targets; /* of every pool */
+};
+
+struct target_quota {
+    const char *name; /* NULL if the target names none */
+    double units;
+};
+
+struct target {
+    const char *name; /* unique within its pool */
+    const char *provider_name;
+    const struct provider_config *provider;
+    struct target_spec spec;
+    int64_t slots, max;
+    double price;
+    struct target_quota quota;
+    const char *startup_script; /* its own or its pool's, with the placeholders still in it; may be NULL */
+    const char *request;        /* JSON of all that shapes a machine, without secrets */
+    const char *fingerprint;    /* of the request */
+};
+
+struct demand_config {
+    const struct demand_source *type;
+    int64_t timeout_ms;
+    const char *provider_name;
+    const struct provider_config *provider; /* whose credentials it borrows; usually NULL */
+    const void *settings;
+};
+
+struct pool {
+    size_t index; /* in config.pools */
+    const char *name;
+    int64_t min, max;
+    const char *policy_name;
+    const struct policy *policy;
+    struct policy_settings policy_settings;
+    int64_t boot_timeout_ms, listener_timeout_ms, lost_after_ms;
+    int64_t job_timeout_ms; /* 0 for none */
+    bool listeners;
+    const char *startup_script;
+    struct {
+        ARRAY(struct demand_config);
+    } demand;
+    struct {
+        ARRAY(struct target);
+    } targets;
+    bool uses_queue;       /* one of its sources is the built-in queue */
+    int64_t largest_slots; /* of its targets */
+};
+
+struct config {
+    const char *path, *folder;
+    const char *cluster;
+    struct secret database;
+    int64_t lease_ms, interval_ms, retention_ms;
+    bool session_pooler;
+    struct {
+        ARRAY(struct provider_config);
+    } providers;
+    struct {
+        ARRAY(struct pool);
+    } pools;
+};
+
+/* Touches no network. NULL if the file has a mistake: then `problems` lists every one that could be found. It
+ * may list warnings either way. Both live in `arena`. */
+const struct config *config_load(TALLOC_CTX *arena, const char *path, struct problems *problems);
+
+/* NULL if there is none of that name. */
+const struct pool *config_pool(const struct config *config, const char *name);
+const struct provider_config *config_provider(const struct config *config, const char *name);
+const struct target *pool_target(const struct pool *pool, const char *name);

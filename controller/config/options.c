@@ -1,0 +1,141 @@
+#include "controller/config/options.h"
+
+#include "common/duration.h"
+#include "controller/config/config.h"
+
+/* clang-format off */
+
+const struct option_spec top_options[] = {
+    { OPTION_FIELD(struct config, cluster), .type = OPTION_NAME, .required = true,
+      .doc = "Names this installation. Every machine is labelled with it." },
+    { OPTION_FIELD(struct config, database), .type = OPTION_SECRET, .required = true,
+      .doc = "A Postgres connection string, or \"embedded:DIR\" for a private server kept in that folder." },
+    { OPTION_DURATION_FIELD(struct config, lease), .fallback = "10s", .min = 500, .max = MINUTES(10),
+      .doc = "How long a leader may be silent before a standby takes over." },
+    { OPTION_DURATION_FIELD(struct config, interval), .fallback = "5s", .min = 10, .max = HOURS(1),
+      .doc = "The time between readings of demand." },
+    { OPTION_DURATION_FIELD(struct config, retention), .fallback = "30d", .min = SECONDS(1), .max = DAYS(3650),
+      .doc = "How long finished jobs, events and the records of gone machines are kept." },
+    { OPTION_FIELD(struct config, session_pooler), .type = OPTION_BOOL, .fallback = "false",
+      .doc = "Accept a proxy in front of the database, because it keeps each session on one server connection." },
+    { .name = "providers", .type = OPTION_SECTION, .required = true, .doc = "Where machines come from." },
+    { .name = "pools", .type = OPTION_SECTION, .required = true, .doc = "What is scaled." },
+    { 0 },
+};
+
+static const struct option_spec configured_quota_options[] = {
+    { OPTION_FIELD(struct configured_quota, name), .type = OPTION_STRING, .required = true,
+      .doc = "A name that targets give in their `quota`, or the name of a quota that the cloud reports." },
+    { OPTION_FIELD(struct configured_quota, limit), .type = OPTION_NUMBER, .required = true, .max = 1000000000,
+      .doc = "The most units in use at once. If the cloud reports a limit too, the lower one holds." },
+    { 0 },
+};
+
+const struct option_spec provider_options[] = {
+    { OPTION_FIELD(struct provider_config, name), .type = OPTION_NAME, .required = true,
+      .doc = "What targets call this provider. Machines are recorded under it." },
+    { .name = "type", .type = OPTION_SECTION, .doc = "The kind of provider." },
+    { OPTION_DURATION_FIELD(struct provider_config, refresh), .fallback = "30s", .min = 50, .max = HOURS(1),
+      .doc = "The time between listings. They come sooner while machines change." },
+    { OPTION_DURATION_FIELD(struct provider_config, settle), .fallback = "5m", .max = HOURS(24),
+      .doc = "How long a machine may take to appear in listings after it was asked for." },
+    { OPTION_DURATION_FIELD(struct provider_config, timeout), .fallback = "30s", .min = 50, .max = MINUTES(10),
+      .doc = "The time allowed for each request." },
+    { OPTION_DURATION_FIELD(struct provider_config, rest), .fallback = "3m", .min = 50, .max = HOURS(24),
+      .doc = "How long a place, machine type and market is left alone after a refusal. It doubles with each "
+             "further refusal, up to ten times this." },
+    { OPTION_FIELD(struct provider_config, endpoint), .type = OPTION_URL,
+      .doc = "Replaces the address of the cloud's API." },
+    { OPTION_DURATION_FIELD(struct provider_config, billing_period), .max = DAYS(31),
+      .doc = "The block in which time is billed. An idle machine stays until just before its paid block ends. "
+             "One hour on Paperspace, otherwise none." },
+    { OPTION_FIELD(struct provider_config, quotas), .type = OPTION_GROUPS, .members = configured_quota_options,
+      .member_size = sizeof(struct configured_quota), .doc = "Limits that you know and the cloud does not tell." },
+    { 0 },
+};
+
+const struct option_spec pool_options[] = {
+    { OPTION_FIELD(struct pool, name), .type = OPTION_NAME, .required = true,
+      .doc = "What jobs and workers call this pool." },
+    { OPTION_FIELD(struct pool, min), .type = OPTION_INT, .fallback = "0", .max = MOST_MACHINES,
+      .doc = "The pool keeps this many machines even with nothing to do." },
+    { OPTION_FIELD(struct pool, max), .type = OPTION_INT, .required = true, .max = MOST_MACHINES,
+      .doc = "The pool never grows beyond this many machines, counting those on their way in and out." },
+    { .name = "policy", .offset = offsetof(struct pool, policy_name), .type = OPTION_NAME, .fallback = "backlog",
+      .doc = "The rule that turns demand into slots wanted." },
+    { OPTION_DURATION_FIELD(struct pool, boot_timeout), .fallback = "15m", .min = 100, .max = HOURS(24),
+      .doc = "A machine that is not ready after this long is released." },
+    { OPTION_DURATION_FIELD(struct pool, listener_timeout), .fallback = "60s", .min = 200, .max = HOURS(24),
+      .doc = "A listener that is silent this long stops counting, and its jobs are queued again." },
+    { OPTION_DURATION_FIELD(struct pool, lost_after), .fallback = "15m", .min = 200, .max = DAYS(30),
+      .doc = "A machine whose listeners are silent this long is released, whatever it may be running." },
+    { OPTION_DURATION_FIELD(struct pool, job_timeout), .max = DAYS(365),
+      .doc = "An attempt that runs longer than this is ended and fails. There is no limit by default." },
+    { OPTION_FIELD(struct pool, listeners), .type = OPTION_BOOL, .fallback = "true",
+      .doc = "False if the machines run no worker. The pool then shrinks only when all its demand is zero, "
+             "which is safe only if the source counts running work." },
+    { OPTION_FIELD(struct pool, startup_script), .type = OPTION_STRING,
+      .doc = "What a new machine runs: the script itself, or \"file:PATH\"." },
+    { .name = "demand", .type = OPTION_SECTION,
+      .doc = "A source of demand, or a list of sources that add up. The built-in queue by default." },
+    { .name = "targets", .type = OPTION_SECTION, .required = true,
+      .doc = "The ways to get a machine, in order of preference." },
+    { 0 },
+};
+
+const struct option_spec policy_options[] = {
+    { OPTION_FIELD(struct policy_settings, backlog_per_slot), .type = OPTION_NUMBER, .fallback = "1", .min = 1,
+      .max = 1000000, .doc = "One slot is wanted for this many slots of waiting work." },
+    { OPTION_DURATION_FIELD(struct policy_settings, idle_grace), .fallback = "5m", .max = DAYS(30),
+      .doc = "How long a machine stays idle before it may be released." },
+    { 0 },
+};
+
+static const struct option_spec target_quota_options[] = {
+    { OPTION_FIELD(struct target_quota, name), .type = OPTION_STRING, .required = true,
+      .doc = "One of the provider's `quotas`, or a quota that it reports." },
+    { OPTION_FIELD(struct target_quota, units), .type = OPTION_NUMBER, .fallback = "1", .max = 1000000,
+      .doc = "How much of it one machine takes." },
+    { 0 },
+};
+
+const struct option_spec target_options[] = {
+    { OPTION_FIELD(struct target, name), .type = OPTION_NAME,
+      .doc = "What plans and events call this target. By default it is made from provider and machine type." },
+    { .name = "provider", .offset = offsetof(struct target, provider_name), .type = OPTION_NAME, .required = true,
+      .doc = "The name of one of the providers." },
+    { OPTION_FIELD(struct target, slots), .type = OPTION_INT, .fallback = "1", .min = 1, .max = MOST_SLOTS,
+      .doc = "The slots of one machine. Give its worker the same number." },
+    { OPTION_FIELD(struct target, price), .type = OPTION_NUMBER, .max = 1000000,
+      .doc = "What one machine costs for an hour, in your currency." },
+    { OPTION_FIELD(struct target, max), .type = OPTION_INT, .fallback = "100000", .max = MOST_MACHINES,
+      .doc = "The most machines of this target." },
+    { OPTION_FIELD(struct target, quota), .type = OPTION_GROUP, .members = target_quota_options,
+      .doc = "A quota that these machines count against, beside those that the provider finds itself." },
+    { OPTION_FIELD(struct target, startup_script), .type = OPTION_STRING,
+      .doc = "Replaces the pool's startup script for this target." },
+    { 0 },
+};
+
+const struct option_spec target_spec_options[] = {
+    { OPTION_FIELD(struct target_spec, machine_type), .type = OPTION_STRING,
+      .doc = "The provider's name for the kind of machine." },
+    { OPTION_FIELD(struct target_spec, spot), .type = OPTION_BOOL, .fallback = "false",
+      .doc = "Ask for machines that the cloud may take back." },
+    { OPTION_FIELD(struct target_spec, instances), .type = OPTION_STRINGS, .placement = true,
+      .doc = "Existing machines, which are only started and stopped: never created or destroyed." },
+    { 0 },
+};
+
+const struct option_spec demand_options[] = {
+    { .name = "type", .type = OPTION_SECTION, .doc = "The kind of source." },
+    { OPTION_DURATION_FIELD(struct demand_config, timeout), .fallback = "10s", .min = 50, .max = MINUTES(10),
+      .doc = "A reading that takes longer than this is unknown." },
+    { 0 },
+};
+
+const struct option_spec borrowing_options[] = {
+    { .name = "provider", .offset = offsetof(struct demand_config, provider_name), .type = OPTION_NAME,
+      .required = true, .doc = "The provider whose credentials and region are used." },
+    { 0 },
+};

@@ -1,0 +1,22 @@
+/* Startup scripts and their placeholders. */
+#pragma once
+
+#include "common/arena.h"
+#include "common/error.h"
+#include "controller/config/config.h"
+#include "controller/config/reader.h"
+
+/* The script that an option's value gives or names, with Unix line ends. NULL for NULL, or after reporting.
+ */
+const char *script_load(const struct reader *reader, const config_setting_t *group, const char *value);
+
+struct script_values {
+    const char *machine, *pool;
+    int64_t slots;
+    const char *database;
+    const char *folder; /* where a relative {{file:PATH}} starts */
+};
+
+/* Fills in {{machine}}, {{pool}} and {{slots}}; and {{database}}, {{env:NAME}} and {{file:PATH}}, each as one
+ * quoted shell word. Any other {{...}} is left alone, as Docker's and cloud-init's templates need. */
+char *script_fill(TALLOC_CTX *arena, const char *script, const struct script_values *values, struct error *err);

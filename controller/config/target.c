@@ -1,0 +1,142 @@
+#include "controller/config/target.h"
+
+#include <openssl/sha.h>
+#include <string.h>
+
+#include "common/json.h"
+#include "common/text.h"
+#include "controller/config/options.h"
+#include "controller/config/script.h"
+
+const struct provider_config *provider_named_in(const struct reader *reader, const config_setting_t *group,
+                                                const struct config *config)
+{
+    struct strings names = { 0 };
+
+    ARRAY_EACH(provider, &config->providers)
+        *ARRAY_PUSH(reader->arena, &names) = text_or(provider->name, "?");
+    *ARRAY_PUSH(reader->arena, &names) = NULL;
+
+    int index = reader_choose(reader, group, "provider", names.items);
+
+    /* A provider without a type has been reported already. */
+    return index >= 0 && config->providers.items[index].type ? &config->providers.items[index] : NULL;
+}
+
+static const char *digest(TALLOC_CTX *arena, const char *text)
+{
+    unsigned char sum[SHA256_DIGEST_LENGTH];
+    char *hex = arena_strdup(arena, "");
+
+    SHA256((const unsigned char *)text, strlen(text), sum);
+    for (size_t i = 0; i < 8; i++)
+        arena_append(&hex, "%02x", sum[i]);
+    return hex;
+}
+
+/* In the order of the table, so that moving a line of the file changes nothing. */
+static void add_shaping_options(cJSON *request, const config_setting_t *group, const struct option_spec *options)
+{
+    for (const struct option_spec *option = options; option && option->name; option++) {
+        const config_setting_t *setting = config_setting_get_member(group, option->name);
+
+        if (setting && !option->placement && option->type != OPTION_SECRET)
+            cJSON_AddItemToObject(request, option->name, setting_to_json(setting));
+    }
+}
+
+static void describe_request(TALLOC_CTX *arena, const config_setting_t *group, struct target *target)
+{
+    SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
+    cJSON *request = json_object_new(scratch);
+
+    json_add_string(request, "machine_type", target->spec.machine_type);
+    cJSON_AddBoolToObject(request, "spot", target->spec.spot);
+    add_shaping_options(request, group, target->provider->type->target_options);
+    if (target->startup_script)
+        json_add_string(request, "startup_script_digest", digest(scratch, target->startup_script));
+    target->request = json_print(arena, request);
+    target->fingerprint = digest(arena, target->request);
+}
+
+static const char *default_name(TALLOC_CTX *arena, const struct pool *pool, const struct target *target)
+{
+    char *base = arena_strdup(arena, target->provider->name);
+
+    if (target->spec.machine_type)
+        arena_append(&base, "/%s", target->spec.machine_type);
+    if (target->spec.spot || target->spec.instances.count)
+        arena_append(&base, "/%s", target->spec.spot ? "spot" : "instances");
+    text_flatten(base);
+
+    const char *name = base;
+
+    for (int twin = 2; pool_target(pool, name); twin++)
+        name = arena_printf(arena, "%s#%d", base, twin);
+    return name;
+}
+
+static size_t times_named(const struct config *config, const char *instance)
+{
+    size_t times = 0;
+
+    ARRAY_EACH(pool, &config->pools)
+        ARRAY_EACH(target, &pool->targets)
+            ARRAY_EACH(other, &target->spec.instances)
+                times += text_equal(*other, instance);
+    return times;
+}
+
+static void check_target(const struct reader *reader, const config_setting_t *group, const struct config *config,
+                         const struct target *target)
+{
+    const struct provider *type = target->provider->type;
+    unsigned instances_line = reader_line(group, "instances");
+    bool quota_known = !target->quota.name || type->quotas;
+    struct error err;
+
+    if (target->spec.instances.count && !type->stop)
+        problems_add(reader->problems, instances_line, "a provider of type %s cannot start and stop instances",
+                     type->name);
+    else if (type->check_target && !type->check_target(target->provider->settings, &target->spec, &err))
+        problems_add(reader->problems, reader_line(group, NULL), "%s", err.text);
+    ARRAY_EACH(instance, &target->spec.instances)
+        if (times_named(config, *instance) > 1)
+            problems_add(reader->problems, instances_line, "instance %s is named more than once", *instance);
+    ARRAY_EACH(quota, &target->provider->quotas)
+        quota_known |= text_equal(quota->name, target->quota.name);
+    if (!quota_known)
+        problems_add(reader->problems, reader_line(group, "quota"), "provider %s has no quota %s: add it to its quotas",
+                     target->provider->name, target->quota.name);
+}
+
+void target_load(const struct reader *reader, const config_setting_t *group, const struct config *config,
+                 struct pool *pool)
+{
+    struct target target = { .provider = provider_named_in(reader, group, config) };
+
+    if (!target.provider)
+        return;
+
+    const struct provider *type = target.provider->type;
+    void *settings = arena_alloc(reader->arena, 1, type->target_settings_size);
+    const struct binding bindings[] = {
+        { target_options, &target },
+        { target_spec_options, &target.spec },
+        { type->target_options, settings },
+    };
+
+    if (!reader_fill(reader, group, bindings, COUNT_OF(bindings)))
+        return;
+    target.spec.settings = settings;
+    if (type->places)
+        target.spec.places = type->places(settings);
+    target.startup_script = text_or(script_load(reader, group, target.startup_script), pool->startup_script);
+    if (!target.name)
+        target.name = default_name(reader->arena, pool, &target);
+    else if (pool_target(pool, target.name))
+        problems_add(reader->problems, reader_line(group, "name"), "this pool already has a target %s", target.name);
+    describe_request(reader->arena, group, &target);
+    *ARRAY_PUSH(reader->arena, &pool->targets) = target;
+    check_target(reader, group, config, &target);
+}

@@ -1,0 +1,32 @@
+/* The contract between the planner and a policy. A policy turns need into slots wanted. It does no I/O and
+ * reads no clock; limits, job sizes and the choice of machines are the planner's. */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/arena.h"
+
+/* The pool's options that policies read. */
+struct policy_settings {
+    double backlog_per_slot;
+    int64_t idle_grace_ms;
+};
+
+struct policy_input {
+    const struct policy_settings *settings;
+    int64_t waiting, running; /* slots */
+};
+
+struct policy_decision {
+    int64_t slots;         /* wanted in all, the running ones included */
+    int64_t idle_grace_ms; /* how long an idle machine is worth keeping */
+    const char *reason;
+};
+
+struct policy {
+    const char *name;
+    struct policy_decision (*decide)(TALLOC_CTX *arena, const struct policy_input *input);
+};
+
+extern const struct policy *const policies[];
+extern const size_t policy_count;

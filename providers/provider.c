@@ -1,0 +1,23 @@
+#include "providers/provider.h"
+
+extern const struct provider aws_provider __attribute__((weak));
+extern const struct provider aws_batch_provider __attribute__((weak));
+extern const struct provider gcp_provider __attribute__((weak));
+extern const struct provider paperspace_provider __attribute__((weak));
+extern const struct provider local_provider __attribute__((weak));
+extern const struct provider exec_provider __attribute__((weak));
+
+const struct provider *const provider_types[] = {
+    &aws_provider, &aws_batch_provider, &gcp_provider, &paperspace_provider, &local_provider, &exec_provider,
+};
+const size_t provider_type_count = COUNT_OF(provider_types);
+
+const char *instance_state_name(enum instance_state state)
+{
+    static const char *const names[] = {
+        [INSTANCE_STARTING] = "starting", [INSTANCE_RUNNING] = "running", [INSTANCE_STOPPING] = "stopping",
+        [INSTANCE_STOPPED] = "stopped",   [INSTANCE_GONE] = "gone",
+    };
+
+    return names[state];
+}
