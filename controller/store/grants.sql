@@ -1,0 +1,14 @@
+-- The two roles are optional. Each may call its own functions and nothing else.
+REVOKE ALL ON ALL FUNCTIONS IN SCHEMA gpuscale FROM PUBLIC;
+DO $$
+BEGIN
+    IF to_regrole('gpuscale_client') IS NOT NULL THEN
+        GRANT USAGE ON SCHEMA gpuscale TO gpuscale_client;
+        GRANT EXECUTE ON FUNCTION gpuscale.submit, gpuscale.job, gpuscale.eta, gpuscale.cancel TO gpuscale_client;
+    END IF;
+    IF to_regrole('gpuscale_worker') IS NOT NULL THEN
+        GRANT USAGE ON SCHEMA gpuscale TO gpuscale_worker;
+        GRANT EXECUTE ON FUNCTION gpuscale.register, gpuscale.settings, gpuscale.heartbeat, gpuscale.claim,
+            gpuscale.finish, gpuscale.leave TO gpuscale_worker;
+    END IF;
+END $$;

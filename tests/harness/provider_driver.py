@@ -1,0 +1,57 @@
+"""Calls a provider through its contract, with no controller. tests/tools/provider_driver.c is the other end."""
+import json
+import subprocess
+import uuid
+
+from harness import libconfig
+from harness.programs import BUILD
+
+CLUSTER = "test"
+INSTALLATION = "0123456789ab"
+
+
+class Refusal(Exception):
+    def __init__(self, error, message):
+        super().__init__(f"{error}: {message}")
+        self.error = error
+        self.message = message
+
+
+class ProviderDriver:
+    """`provider` and each of `targets` are groups of options. A failed call raises Refusal."""
+
+    def __init__(self, processes, provider, targets, env=None, database="postgresql://127.0.0.1:9/unused"):
+        path = processes.folder / f"driver-{len(processes.started)}.conf"
+        path.write_text(libconfig.settings({
+            "cluster": CLUSTER, "database": database, "providers": [{**provider, "name": "cloud"}],
+            "pools": [{"name": "gpu", "max": 10, "targets": [{**each, "provider": "cloud"} for each in targets]}]}))
+        self.process = processes.start(BUILD / "tests/tools/provider_driver", path, env=env, text=True,
+                                       stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def call(self, verb, **arguments):
+        print(json.dumps({"verb": verb, "installation": INSTALLATION, **arguments}), file=self.process.stdin,
+              flush=True)
+        line = self.process.stdout.readline()
+        assert line, self.process.output()
+        reply = json.loads(line)
+        if "error" in reply:
+            raise Refusal(**reply)
+        return reply
+
+    def list(self, known=(), **arguments):
+        """Each of `known` has the members of struct machine_ref."""
+        return self.call("list", known=list(known), **arguments)["machines"]
+
+    def create(self, name, token=None, **arguments):
+        """Also takes target (an index), place and startup_script. Returns what destroy, start and stop take."""
+        token = token or str(uuid.uuid4())
+        return {"name": name, "token": token, **self.call("create", name=name, token=token, **arguments)}
+
+    def destroy(self, machine):
+        self.call("destroy", **machine)
+
+    def start(self, machine):
+        self.call("start", **machine)
+
+    def stop(self, machine):
+        self.call("stop", **machine)
