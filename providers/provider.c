@@ -12,6 +12,11 @@ const struct provider *const provider_types[] = {
 };
 const size_t provider_type_count = COUNT_OF(provider_types);
 
+bool provider_is_idempotent(const struct provider *type, const void *settings)
+{
+    return type->idempotent_if ? type->idempotent_if(settings) : type->idempotent;
+}
+
 const char *instance_state_name(enum instance_state state)
 {
     static const char *const names[] = {

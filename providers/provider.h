@@ -81,6 +81,7 @@ struct create_request {
     const char *token;
     const char *pool;
     const struct target_spec *target;
+    int64_t slots;
     const char *place;          /* one of target->places, or NULL if that is empty */
     const char *startup_script; /* may be NULL; may hold secrets */
 };
@@ -130,6 +131,7 @@ struct provider {
     size_t settings_size, target_settings_size;
     /* Whether repeating a create with the same token is sure to buy no second machine. */
     bool idempotent;
+    bool (*idempotent_if)(const void *settings); /* optional: for a provider whose options decide */
     /* The cloud's published limit on creates and starts; zero if it has none. */
     int64_t launch_burst, launches_per_second;
     /* The default of the option of that name; zero for billing by the second. */
@@ -173,6 +175,8 @@ struct provider {
 
 extern const struct provider *const provider_types[];
 extern const size_t provider_type_count;
+
+bool provider_is_idempotent(const struct provider *type, const void *settings);
 
 /* "starting", "running", "stopping", "stopped" or "gone". */
 const char *instance_state_name(enum instance_state state);

@@ -43,7 +43,7 @@ class ProviderDriver:
         return self.call("list", known=list(known), **arguments)["machines"]
 
     def create(self, name, token=None, **arguments):
-        """Also takes target (an index), place and startup_script. Returns what destroy, start and stop take."""
+        """Also takes target (an index), place, slots and startup_script. Returns what destroy, start and stop take."""
         token = token or str(uuid.uuid4())
         return {"name": name, "token": token, **self.call("create", name=name, token=token, **arguments)}
 

@@ -31,9 +31,10 @@ static struct machine_ref machine_from(const cJSON *in)
 
 static struct create_request request_from(const struct driver *driver, const cJSON *in)
 {
-    double index = 0;
+    double index = 0, slots = 1;
 
     json_number(in, "target", &index);
+    json_number(in, "slots", &slots);
 
     const struct target_spec *target = driver->provider->targets.items[(size_t)index];
 
@@ -43,6 +44,7 @@ static struct create_request request_from(const struct driver *driver, const cJS
         .token = text_or(json_string(in, "token"), "7d444840-9dc0-41d1-b245-5ffdce74fad2"),
         .pool = driver->config->pools.items[0].name,
         .target = target,
+        .slots = (int64_t)slots,
         .place = text_or(json_string(in, "place"), target->places.count ? target->places.items[0] : NULL),
         .startup_script = json_string(in, "startup_script"),
     };
@@ -136,6 +138,8 @@ static bool call(const struct driver *driver, TALLOC_CTX *arena, const cJSON *in
         return list(driver, arena, in, out, err);
     if (text_equal(verb, "create"))
         return create(driver, arena, &request, out, err);
+    if (text_equal(verb, "describe"))
+        return cJSON_AddBoolToObject(out, "idempotent", provider_is_idempotent(type, driver->provider->settings));
     if (text_equal(verb, "destroy"))
         return type->destroy(driver->cloud, arena, &machine, err);
     if (text_equal(verb, "start") && type->start)
