@@ -3,6 +3,7 @@ import pytest
 
 from harness import programs
 from harness.postgres import Postgres
+from harness.workers import Workers
 
 programs.seal_environment()
 
@@ -35,3 +36,9 @@ def queue(database):
     for path in [*sorted(store.glob("migrations/*.sql")), store / "grants.sql"]:
         database.rows(path.read_text())
     return database
+
+
+@pytest.fixture
+def workers(queue, processes):
+    """Starts workers on `queue`, and plays their client and controller."""
+    return Workers(queue, processes)

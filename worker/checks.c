@@ -1,0 +1,73 @@
+#include "worker/checks.h"
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "worker/board.h"
+#include "worker/capture.h"
+#include "worker/child.h"
+
+char *check_run(TALLOC_CTX *arena, struct task *task, const char *command, int64_t timeout_ms, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
+    int64_t deadline_ms = clock_monotonic_ms() + timeout_ms;
+    struct capture *output = capture_new(scratch);
+    struct child_spec spec = { command, .quiet = true, .on_output = capture_append, .context = output };
+    struct child *child = child_start(scratch, &spec, err);
+
+    if (!child)
+        return NULL;
+    child_close_input(child);
+    do {
+        if (clock_ms_until(deadline_ms) == 0 || (task && task_cancelled(task))) {
+            error_set(err, ERR_UNKNOWN_OUTCOME, "did not end within %s", duration_format(timeout_ms).text);
+            return NULL;
+        }
+    } while (child_pump(child, task, clock_ms_until(deadline_ms)));
+
+    if (child_succeeded(child))
+        return capture_text(arena, output);
+    error_set(err, ERR_INVALID, "%s", child_explain(scratch, child, child_fate(scratch, child)));
+    return NULL;
+}
+
+static bool passes(struct task *task, const struct options *options, const char *command, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+
+    return check_run(arena, task, command, options->check_timeout_ms, err) != NULL;
+}
+
+void check_until_ready(struct task *task, void *board)
+{
+    const struct options *options = ((struct board *)board)->options;
+    struct error err, logged = { 0 };
+
+    while (!passes(task, options, options->ready_check, &err) && !task_cancelled(task)) {
+        if (!text_equal(err.text, logged.text))
+            log_info("not ready yet: the ready check %s", err.text);
+        logged = err;
+        task_sleep(task, options->check_interval_ms);
+    }
+}
+
+void check_health(struct task *task, void *board)
+{
+    const struct options *options = ((struct board *)board)->options;
+    bool was_well = true;
+
+    do {
+        struct error err;
+        bool well = passes(task, options, options->health_check, &err) || error_wrap(&err, "the health check failed");
+
+        if (task_cancelled(task))
+            return;
+        if (was_well && !well)
+            log_warning("%s", err.text);
+        else if (well && !was_well)
+            log_info("the health check passes");
+        was_well = well;
+        board_post_complaint(board, SOURCE_HEALTH_CHECK, well ? NULL : err.text);
+    } while (task_sleep(task, options->check_interval_ms));
+}

@@ -1,0 +1,220 @@
+#include "worker/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/file.h"
+#include "common/number.h"
+#include "common/process.h"
+#include "common/text.h"
+#include "worker/keeper.h"
+
+enum { ERRORS_KEPT = 2000, SHELL_SIGNAL_BASE = 128 };
+
+struct child {
+    struct child_spec spec;
+    pid_t keeper;              /* 0 once it has exited */
+    int status;                /* as from waitpid */
+    int input, output, errors; /* our ends of the pipes; -1 once closed */
+    char *queued;              /* for its input; NULL when all is sent */
+    size_t sent;
+    bool input_ends;
+    char last_errors[ERRORS_KEPT + 1];
+};
+
+static void close_stream(int *fd)
+{
+    fd_release(fd);
+    *fd = -1;
+}
+
+static int destroy(struct child *child)
+{
+    child_end(child);
+    close_stream(&child->input);
+    close_stream(&child->output);
+    close_stream(&child->errors);
+    return 0;
+}
+
+static bool open_pipe(int *reader, int *writer)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return false;
+    *reader = ends[0];
+    *writer = ends[1];
+    return true;
+}
+
+static bool spawn_keeper(struct child *child, struct error *err)
+{
+    SCOPED(fd) int input = -1;
+    SCOPED(fd) int output = -1;
+    SCOPED(fd) int errors = -1;
+
+    if (!open_pipe(&input, &child->input) || !open_pipe(&child->errors, &errors) ||
+        (child->spec.on_output && !open_pipe(&child->output, &output)))
+        return error_from_errno(err, "cannot make a pipe");
+    fcntl(child->input, F_SETFL, O_NONBLOCK);
+
+    struct process_spec spec = {
+        .argv = STRINGS("/proc/self/exe", KEEPER_FLAG, arena_printf(child, "%d", getpid()), child->spec.command),
+        .environment = child->spec.environment,
+        .input = input,
+        .output = child->spec.on_output ? output : STDOUT_FILENO,
+        .errors = errors,
+    };
+
+    return process_spawn(&spec, &child->keeper, err);
+}
+
+struct child *child_start(TALLOC_CTX *owner, const struct child_spec *spec, struct error *err)
+{
+    struct child *child = ARENA_NEW(owner, struct child);
+
+    *child = (struct child){ .spec = *spec, .input = -1, .output = -1, .errors = -1 };
+    talloc_set_destructor(child, destroy);
+    if (spawn_keeper(child, err))
+        return child;
+    talloc_free(child);
+    return NULL;
+}
+
+void child_send(struct child *child, const char *line)
+{
+    if (!child->queued)
+        child->queued = arena_strdup(child, "");
+    arena_append(&child->queued, "%s\n", line);
+}
+
+void child_close_input(struct child *child)
+{
+    child->input_ends = true;
+    if (!child->queued)
+        close_stream(&child->input);
+}
+
+void child_signal(struct child *child, int signal)
+{
+    if (child->keeper)
+        kill(child->keeper, signal);
+}
+
+static void write_input(struct child *child)
+{
+    size_t left = strlen(child->queued + child->sent);
+    ssize_t written = write(child->input, child->queued + child->sent, left);
+
+    child->sent += (size_t)max_of(written, 0);
+    if (written < 0 ? errno == EAGAIN : (size_t)written < left)
+        return;
+    TALLOC_FREE(child->queued);
+    child->sent = 0;
+    if (child->input_ends)
+        close_stream(&child->input);
+}
+
+static void take_errors(void *context, const char *bytes, size_t count)
+{
+    struct child *child = context;
+    size_t length = strlen(child->last_errors);
+    size_t taken = (size_t)min_of((int64_t)count, ERRORS_KEPT);
+    size_t kept = (size_t)min_of((int64_t)length, (int64_t)(ERRORS_KEPT - taken));
+
+    if (!child->spec.quiet)
+        fwrite(bytes, 1, count, stderr);
+    memmove(child->last_errors, child->last_errors + length - kept, kept);
+    for (const char *byte = bytes + count - taken; byte < bytes + count; byte++)
+        child->last_errors[kept++] = (char)(*byte ? *byte : '?');
+    child->last_errors[kept] = '\0';
+}
+
+static void read_stream(int *fd, void (*take)(void *context, const char *bytes, size_t count), void *context)
+{
+    char bytes[KIB(64)];
+    ssize_t count = read(*fd, bytes, sizeof bytes);
+
+    if (count > 0)
+        take(context, bytes, (size_t)count);
+    else
+        close_stream(fd);
+}
+
+bool child_pump(struct child *child, struct task *task, int64_t ms)
+{
+    enum { INPUT, OUTPUT, ERRORS, BELL };
+    struct pollfd watched[] = {
+        [INPUT] = { .fd = child->queued ? child->input : -1, .events = POLLOUT },
+        [OUTPUT] = { .fd = child->output, .events = POLLIN },
+        [ERRORS] = { .fd = child->errors, .events = POLLIN },
+        [BELL] = { .fd = task ? task_bell(task) : -1, .events = POLLIN },
+    };
+
+    if (!child->keeper)
+        return false;
+    poll(watched, COUNT_OF(watched), clock_ms_until(clock_monotonic_ms() + ms));
+    if (watched[INPUT].revents && child->queued)
+        write_input(child);
+    if (watched[OUTPUT].revents)
+        read_stream(&child->output, child->spec.on_output, child->spec.context);
+    if (watched[ERRORS].revents)
+        read_stream(&child->errors, take_errors, child);
+    if (watched[BELL].revents)
+        bell_silence(watched[BELL].fd);
+
+    /* The keeper holds both pipes open to its end. */
+    if (child->output < 0 && child->errors < 0) {
+        TEMP_FAILURE_RETRY(waitpid(child->keeper, &child->status, 0));
+        child->keeper = 0;
+    }
+    return child->keeper != 0;
+}
+
+void child_end(struct child *child)
+{
+    child_signal(child, KEEPER_END_SIGNAL);
+    while (child_pump(child, NULL, MINUTES(1)))
+        continue;
+}
+
+bool child_succeeded(const struct child *child)
+{
+    return child->status == 0;
+}
+
+char *child_fate(TALLOC_CTX *arena, const struct child *child)
+{
+    int status = child->status;
+    int relayed = WIFEXITED(status) ? WEXITSTATUS(status) - SHELL_SIGNAL_BASE : 0;
+    char *fate = process_describe(arena, status);
+
+    if (relayed > 0 && sigabbrev_np(relayed)) {
+        status = W_EXITCODE(0, relayed);
+        arena_append(&fate, ", which from a shell means that it %s", process_describe(arena, status));
+    }
+    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
+        arena_append(&fate, ", perhaps for want of memory");
+    return fate;
+}
+
+char *child_explain(TALLOC_CTX *arena, const struct child *child, const char *what)
+{
+    const char *errors = child->last_errors;
+    size_t length = strlen(errors);
+
+    while (length > 0 && strchr(" \r\n", errors[length - 1]))
+        length--;
+
+    char *text = arena_printf(arena, "%s%s%.*s", what, length ? ": " : "", (int)length, errors);
+
+    text_repair(text);
+    return text;
+}

@@ -1,0 +1,47 @@
+/* --exec: a process for each job. */
+#include "common/duration.h"
+#include "worker/capture.h"
+#include "worker/slot.h"
+
+static struct strings environment_of(TALLOC_CTX *arena, const struct slot *slot, const struct attempt *attempt)
+{
+    struct strings environment = slot_environment(arena, slot, attempt->gpus);
+
+    *ARRAY_PUSH(arena, &environment) = arena_printf(arena, "GPUSCALE_JOB=%jd", (intmax_t)attempt->job);
+    *ARRAY_PUSH(arena, &environment) = arena_printf(arena, "GPUSCALE_JOB_SLOTS=%jd", (intmax_t)attempt->slots);
+    *ARRAY_PUSH(arena, &environment) = arena_printf(arena, "GPUSCALE_ATTEMPT=%s", attempt->id);
+    return environment;
+}
+
+static void run_attempt(struct task *task, const struct slot *slot, struct attempt *attempt)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    struct capture *output = capture_new(arena);
+    struct child_spec spec = { slot->board->options->exec, environment_of(arena, slot, attempt),
+                               .on_output = capture_append, .context = output };
+    struct error err;
+    struct child *child = child_start(arena, &spec, &err);
+
+    if (!child) {
+        attempt->error = arena_strdup(attempt, err.text);
+        return;
+    }
+    child_send(child, attempt->payload);
+    child_close_input(child);
+    while (child_pump(child, task, SLOT_WATCH_MS) && !slot_interrupt(slot, attempt, child))
+        continue;
+    if (!attempt->error && !child_succeeded(child))
+        attempt->error = child_explain(attempt, child, child_fate(arena, child));
+    attempt->output = capture_text(attempt, output);
+    attempt->output_size = output->total;
+}
+
+void exec_run(struct task *task, void *slot)
+{
+    do {
+        for (struct attempt *attempt; (attempt = slot_take(slot));) {
+            run_attempt(task, slot, attempt);
+            slot_return(slot, attempt);
+        }
+    } while (task_sleep(task, HOURS(1)));
+}

@@ -1,0 +1,148 @@
+#include "worker/jobs.h"
+
+#include <string.h>
+
+#include "common/clock.h"
+#include "worker/gpus.h"
+#include "worker/slot.h"
+
+struct jobs {
+    struct board *board;
+    struct strings gpus;
+    size_t slot_count;
+    struct slot slots[MOST_JOB_SLOTS];
+    struct task *tasks[MOST_JOB_SLOTS];
+    struct attempt *holders[MOST_JOB_SLOTS]; /* an attempt runs in the first of the slots that it holds */
+    /* The queue frees a cancelled job's slots before we have ended it, so a claim can come too early. */
+    struct attempt *waiting;
+};
+
+/* All are asked before any is waited for, so that their children wind down side by side. */
+static int cancel_slots(struct jobs *jobs)
+{
+    for (size_t i = 0; i < jobs->slot_count; i++)
+        task_cancel(jobs->tasks[i]);
+    return 0;
+}
+
+struct jobs *jobs_start(TALLOC_CTX *owner, struct board *board)
+{
+    struct jobs *jobs = ARENA_NEW(owner, struct jobs);
+
+    jobs->board = board;
+    jobs->gpus = gpus_find(jobs);
+    jobs->slot_count = (size_t)board->options->slots;
+    for (size_t i = 0; i < jobs->slot_count; i++) {
+        struct slot *slot = &jobs->slots[i];
+        bool held[MOST_JOB_SLOTS] = { 0 };
+
+        held[i] = true;
+        slot->board = board;
+        slot->index = (int)i;
+        slot->gpus = gpus_for(jobs, &jobs->gpus, held, jobs->slot_count);
+        jobs->tasks[i] = task_start(jobs, board->options->serve ? serve_run : exec_run, slot);
+    }
+    talloc_set_destructor(jobs, cancel_slots);
+    return jobs;
+}
+
+static size_t free_slots(const struct jobs *jobs)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < jobs->slot_count; i++)
+        count += !jobs->holders[i];
+    return count;
+}
+
+bool jobs_empty(const struct jobs *jobs)
+{
+    return !jobs->waiting && free_slots(jobs) == jobs->slot_count;
+}
+
+bool jobs_have_room(const struct jobs *jobs)
+{
+    return !jobs->waiting && free_slots(jobs) > 0;
+}
+
+static void place(struct jobs *jobs, struct attempt *attempt)
+{
+    bool held[MOST_JOB_SLOTS] = { 0 };
+    size_t first = 0;
+
+    while (jobs->holders[first])
+        first++;
+    for (size_t i = first, needed = (size_t)attempt->slots; needed > 0; i++) {
+        if (!jobs->holders[i]) {
+            jobs->holders[i] = attempt;
+            held[i] = true;
+            needed--;
+        }
+    }
+    attempt->gpus = gpus_for(attempt, &jobs->gpus, held, jobs->slot_count);
+    attempt->started_ms = clock_monotonic_ms();
+    jobs->slots[first].inbox = attempt;
+    task_wake(jobs->tasks[first]);
+}
+
+void jobs_add(struct jobs *jobs, struct attempt *attempt)
+{
+    jobs->waiting = attempt;
+    jobs_tend(jobs);
+}
+
+void jobs_remove(struct jobs *jobs, struct attempt *attempt)
+{
+    for (size_t i = 0; i < jobs->slot_count; i++)
+        if (jobs->holders[i] == attempt)
+            jobs->holders[i] = NULL;
+    talloc_free(attempt);
+}
+
+void jobs_tend(struct jobs *jobs)
+{
+    int64_t busy = 0;
+
+    for (size_t i = 0; i < jobs->slot_count; i++)
+        if (jobs->holders[i] && jobs->holders[i]->ended && jobs->holders[i]->revoked)
+            jobs_remove(jobs, jobs->holders[i]);
+    if (jobs->waiting && (size_t)jobs->waiting->slots <= free_slots(jobs)) {
+        place(jobs, jobs->waiting);
+        jobs->waiting = NULL;
+    }
+    for (size_t i = 0; i < jobs->slot_count; i++)
+        busy += jobs->holders[i] && !jobs->holders[i]->ended;
+    board_post_busy(jobs->board, busy);
+}
+
+struct attempt *jobs_next_ended(const struct jobs *jobs)
+{
+    struct attempt *oldest = NULL;
+
+    for (size_t i = 0; i < jobs->slot_count; i++) {
+        struct attempt *attempt = jobs->holders[i];
+
+        if (attempt && attempt->ended && !attempt->revoked && (!oldest || attempt->started_ms < oldest->started_ms))
+            oldest = attempt;
+    }
+    return oldest;
+}
+
+char *jobs_held(TALLOC_CTX *arena, const struct jobs *jobs)
+{
+    char *ids = arena_strdup(arena, jobs->waiting ? jobs->waiting->id : "");
+
+    for (size_t i = 0; i < jobs->slot_count; i++)
+        if (jobs->holders[i] && !strstr(ids, jobs->holders[i]->id))
+            arena_append(&ids, "%s%s", *ids ? "," : "", jobs->holders[i]->id);
+    return ids;
+}
+
+void jobs_revoke(struct jobs *jobs, const char *ids)
+{
+    if (jobs->waiting && strstr(ids, jobs->waiting->id))
+        TALLOC_FREE(jobs->waiting);
+    for (size_t i = 0; i < jobs->slot_count; i++)
+        if (jobs->holders[i] && strstr(ids, jobs->holders[i]->id))
+            jobs->holders[i]->revoked = true;
+}

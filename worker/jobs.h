@@ -1,0 +1,26 @@
+/* The attempts that this worker holds, and the slots that run them. For the main thread alone. */
+#pragma once
+
+#include "worker/attempt.h"
+#include "worker/board.h"
+
+/* Free it only when it is empty. */
+struct jobs;
+
+struct jobs *jobs_start(TALLOC_CTX *owner, struct board *board);
+bool jobs_empty(const struct jobs *jobs);
+bool jobs_have_room(const struct jobs *jobs);
+
+/* Takes the attempt over. Call it only when there is room. */
+void jobs_add(struct jobs *jobs, struct attempt *attempt);
+/* Frees an attempt that has ended, and its slots. */
+void jobs_remove(struct jobs *jobs, struct attempt *attempt);
+/* Drops revoked attempts that have ended, starts what waited for their slots, and posts how many are busy. */
+void jobs_tend(struct jobs *jobs);
+/* An attempt whose outcome the database has yet to hear, or NULL. */
+struct attempt *jobs_next_ended(const struct jobs *jobs);
+
+/* The ids of the attempts to renew, separated by commas. */
+char *jobs_held(TALLOC_CTX *arena, const struct jobs *jobs);
+/* Ends each attempt whose id occurs in `ids`. */
+void jobs_revoke(struct jobs *jobs, const char *ids);

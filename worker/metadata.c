@@ -1,0 +1,137 @@
+#include "worker/metadata.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/http.h"
+#include "common/json.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "worker/board.h"
+
+#define TIMEOUT_MS SECONDS(2)
+#define SPOT_INTERVAL_MS SECONDS(1) /* GCP gives half a minute at best */
+enum { FIND_TRIES = 3, FIND_PAUSE_MS = 500 };
+
+static const char *variable_or(const char *name, const char *otherwise)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : otherwise;
+}
+
+/* The body on one line. NULL on failure: ERR_NOT_FOUND for a 404. */
+static char *fetch(struct http *http, TALLOC_CTX *arena, struct http_request request, const char *header,
+                   const char *value, struct error *err)
+{
+    struct http_response response;
+
+    request.no_proxy = true;
+    http_add_header(arena, &request, header, value);
+    if (!http_send(http, arena, &request, &response, err))
+        return NULL;
+    if (response.status != 200) {
+        error_set(err, response.status == 404 ? ERR_NOT_FOUND : ERR_INVALID, "HTTP status %ld", response.status);
+        return NULL;
+    }
+    text_flatten(response.body);
+    return response.body;
+}
+
+/* IMDSv2. A new token each time costs one local request, and can never have expired. */
+static char *ask_aws(struct http *http, TALLOC_CTX *arena, const char *path, struct error *err)
+{
+    const char *endpoint = variable_or("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://169.254.169.254");
+    const char *root = arena_printf(arena, "%s%slatest", endpoint, endpoint[strlen(endpoint) - 1] == '/' ? "" : "/");
+    struct http_request for_token = { .method = "PUT", .url = arena_printf(arena, "%s/api/token", root), .body = "" };
+    struct http_request for_path = { .url = arena_printf(arena, "%s/meta-data/%s", root, path) };
+    const char *token = fetch(http, arena, for_token, "X-aws-ec2-metadata-token-ttl-seconds", "60", err);
+
+    if (token)
+        return fetch(http, arena, for_path, "X-aws-ec2-metadata-token", token, err);
+    error_set(err, ERR_UNREACHABLE, "no token: %s", err->text);
+    return NULL;
+}
+
+static char *ask_gcp(struct http *http, TALLOC_CTX *arena, const char *path, struct error *err)
+{
+    const char *host = variable_or("GCE_METADATA_HOST", "metadata.google.internal");
+    struct http_request request = { .url = arena_printf(arena, "http://%s/computeMetadata/v1/%s", host, path) };
+
+    return fetch(http, arena, request, "Metadata-Flavor", "Google", err);
+}
+
+/* Some other server may answer at that address, with a page of its own. */
+static bool is_name(const char *answer, struct error *err)
+{
+    if (!answer)
+        return false;
+
+    size_t length = strspn(answer, "abcdefghijklmnopqrstuvwxyz0123456789-");
+
+    return (length > 0 && length < 64 && !answer[length]) || error_set(err, ERR_INVALID, "the answer is not a name");
+}
+
+char *metadata_find_machine(TALLOC_CTX *arena, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
+    struct http *http = http_open(scratch, TIMEOUT_MS);
+    struct error aws, gcp;
+
+    for (int tries = 0; tries < FIND_TRIES; tries++) {
+        clock_sleep_ms(tries * FIND_PAUSE_MS);
+
+        const char *id = ask_aws(http, scratch, "instance-id", &aws);
+
+        if (is_name(id, &aws))
+            return arena_strdup(arena, id);
+
+        const char *name = ask_gcp(http, scratch, "instance/name", &gcp);
+
+        if (is_name(name, &gcp))
+            return arena_strdup(arena, name);
+    }
+    error_set(err, ERR_UNREACHABLE, "--machine auto found no metadata service (EC2: %s; GCP: %s)", aws.text, gcp.text);
+    return NULL;
+}
+
+static bool look_for_notice(struct http *http, const char *cloud, bool *noticed, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+
+    if (text_equal(cloud, "gcp")) {
+        const char *preempted = ask_gcp(http, arena, "instance/preempted", err);
+
+        *noticed = text_equal(preempted, "TRUE");
+        return preempted != NULL;
+    }
+
+    const char *notice = ask_aws(http, arena, "spot/instance-action", err);
+
+    *noticed = notice && json_string(json_parse(arena, notice, err), "action");
+    return notice || err->cls == ERR_NOT_FOUND;
+}
+
+void metadata_watch_spot(struct task *task, void *board)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    struct http *http = http_open(arena, TIMEOUT_MS);
+    const char *cloud = ((struct board *)board)->options->spot_notice;
+    bool could_look = true, noticed = false;
+
+    do {
+        struct error err;
+        bool looked = look_for_notice(http, cloud, &noticed, &err);
+
+        if (could_look && !looked)
+            log_warning("cannot watch for a spot notice: %s", err.text);
+        could_look = looked;
+    } while (!noticed && task_sleep(task, SPOT_INTERVAL_MS));
+
+    if (noticed) {
+        log_warning("a spot notice has arrived: this machine is about to be taken back");
+        board_post_spot_notice(board);
+    }
+}

@@ -1,0 +1,11 @@
+/* What a VM's metadata service knows. Nothing else in the worker talks to one. */
+#pragma once
+
+#include "common/error.h"
+#include "worker/task.h"
+
+/* The EC2 instance's id or the GCP instance's name. NULL on failure. */
+char *metadata_find_machine(TALLOC_CTX *arena, struct error *err);
+
+/* A task whose context is the board. It is done once it has posted a spot notice. */
+void metadata_watch_spot(struct task *task, void *board);

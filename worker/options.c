@@ -1,0 +1,246 @@
+#include "worker/options.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/duration.h"
+#include "common/number.h"
+#include "common/text.h"
+
+enum flag_type { FLAG_TEXT, FLAG_SECRET, FLAG_SWITCH, FLAG_SLOTS, FLAG_DURATION, FLAG_SIGNAL };
+
+struct flag {
+    const char *name, *value_name;
+    size_t offset;
+    const char *doc;
+    enum flag_type type;
+    const char *variable, *fallback;
+    const char *needs; /* another flag, without which this one means nothing */
+};
+
+#define FLAG(flag_name, value, member, text)                                                                           \
+    .name = (flag_name), .value_name = (value), .offset = offsetof(struct options, member), .doc = (text)
+
+static const struct flag flags[] = {
+    { FLAG("--exec", "CMD", exec, "run CMD for each job: payload on stdin, result on stdout") },
+    { FLAG("--serve", "CMD", serve, "keep one CMD running for each slot, and feed it jobs as JSON lines") },
+    { FLAG("--supervise", "CMD", supervise, "keep CMD running: a consumer of some other queue") },
+    { FLAG("--database", "URL", database, "Postgres; also env:NAME or file:PATH"), .type = FLAG_SECRET,
+      .variable = "GPUSCALE_DATABASE" },
+    { FLAG("--pool", "NAME", pool, "the pool to serve"), .variable = "GPUSCALE_POOL" },
+    { FLAG("--machine", "NAME", machine, "its name or id; auto asks EC2 or GCP"), .variable = "GPUSCALE_MACHINE" },
+    { FLAG("--slots", "N", slots, "how much it can run at once"), .type = FLAG_SLOTS, .variable = "GPUSCALE_SLOTS",
+      .fallback = "1" },
+    { FLAG("--name", "TEXT", name, "what to call this listener, in place of the host name") },
+    { FLAG("--ready-check", "CMD", ready_check, "start nothing, and do not register, until CMD succeeds") },
+    { FLAG("--health-check", "CMD", health_check, "offer no capacity while CMD fails") },
+    { FLAG("--busy-check", "CMD", busy_check, "CMD prints how many slots are in use"), .needs = "--supervise" },
+    { FLAG("--busy-files", "GLOB", busy_files, "each matching file is a slot in use"), .needs = "--supervise" },
+    { FLAG("--check-interval", "TIME", check_interval_ms, "the pause between runs of a check"), .type = FLAG_DURATION,
+      .fallback = "2s" },
+    { FLAG("--check-timeout", "TIME", check_timeout_ms, "a check that takes longer has failed"), .type = FLAG_DURATION,
+      .fallback = "30s" },
+    { FLAG("--drain-signal", "NAME", drain_signal, "what asks the consumer to finish and exit"), .type = FLAG_SIGNAL,
+      .fallback = "TERM", .needs = "--supervise" },
+    { FLAG("--cleanup", "CMD", cleanup, "run CMD once the consumer has drained"), .needs = "--supervise" },
+    { FLAG("--spot-notice", "aws|gcp", spot_notice, "watch that cloud's metadata service for a spot notice") },
+    { FLAG("--dead-man-after", "TIME", dead_man_after_ms, "give up when idle and without the database for this long"),
+      .type = FLAG_DURATION, .needs = "--dead-man-command" },
+    { FLAG("--dead-man-command", "CMD", dead_man_command, "what to run on giving up, such as poweroff"),
+      .needs = "--dead-man-after" },
+    { FLAG("--help", "", help, "print this"), .type = FLAG_SWITCH },
+    { FLAG("--version", "", version, "print the version"), .type = FLAG_SWITCH },
+};
+
+void options_print_help(void)
+{
+    puts("Usage: gpuscale-worker (--exec | --serve | --supervise) CMD [OPTION]...\n\n"
+         "Makes this machine a listener of a gpuscale pool. On SIGTERM, or when it is told to drain,\n"
+         "it finishes its work, leaves and exits 0. Every CMD is run by /bin/sh.\n");
+    for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
+        printf("  %s %-*s %s", flag->name, 23 - (int)strlen(flag->name), flag->value_name, flag->doc);
+        if (flag->variable)
+            printf(" [$%s]", flag->variable);
+        if (flag->fallback)
+            printf(" (default %s)", flag->fallback);
+        putchar('\n');
+    }
+}
+
+static const struct flag *flag_named(const char *name)
+{
+    for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++)
+        if (text_equal(flag->name, name))
+            return flag;
+    return NULL;
+}
+
+/* A stray word is not quoted, since it may be the database string. */
+static bool refuse_word(const char *word, int position, struct error *err)
+{
+    const char *names[COUNT_OF(flags) + 1] = { 0 };
+
+    if (word[0] != '-')
+        return error_set(err, ERR_INVALID, "argument %d is not an option; a CMD goes in quotes", position);
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        names[i] = flags[i].name;
+
+    const char *nearest = text_nearest(word, names);
+
+    error_set(err, ERR_INVALID, "there is no option %.*s", (int)strcspn(word, " :"), word);
+    return nearest && error_set(err, ERR_INVALID, "%s; did you mean %s?", err->text, nearest);
+}
+
+/* Fills `given`, which has a place for each flag. */
+static bool read_arguments(TALLOC_CTX *arena, char **argv, const char **given, struct error *err)
+{
+    for (int i = 1; argv[i]; i++) {
+        char *equals = strchrnul(argv[i], '=');
+        const char *name = arena_strndup(arena, argv[i], (size_t)(equals - argv[i]));
+        const struct flag *flag = flag_named(text_equal(name, "-h") ? "--help" : name);
+
+        if (!flag)
+            return refuse_word(name, i, err);
+
+        char *value = flag->type == FLAG_SWITCH ? argv[i] : *equals ? equals + 1 : argv[++i];
+
+        if (!value || !*value || text_after(value, "--database"))
+            return error_set(err, ERR_INVALID, "%s needs a value: %s", name, flag->value_name);
+        given[flag - flags] = arena_strdup(arena, value);
+        if (flag->type == FLAG_SECRET)
+            memset(value, '*', strlen(value)); /* ps shows argv */
+    }
+    return true;
+}
+
+static bool signal_parse(const char *text, int *out)
+{
+    static const int accepted[] = { SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGWINCH };
+
+    for (size_t i = 0; i < COUNT_OF(accepted); i++) {
+        *out = accepted[i];
+        if (strcasecmp(text_or(text_after(text, "SIG"), text), sigabbrev_np(*out)) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool store(const struct flag *flag, const char *text, struct options *options, struct error *err)
+{
+    void *member = (char *)options + flag->offset;
+
+    switch (flag->type) {
+    case FLAG_TEXT:
+        *(const char **)member = text;
+        break;
+    case FLAG_SECRET:
+        *(struct secret *)member = (struct secret){ text };
+        break;
+    case FLAG_SWITCH:
+        *(bool *)member = true;
+        break;
+    case FLAG_SLOTS:
+        return integer_parse(text, 1, 1024, member) ||
+               error_set(err, ERR_INVALID, "%s must be a whole number from 1 to 1024", flag->name);
+    case FLAG_DURATION:
+        return (duration_parse(text, member) && *(int64_t *)member > 0) ||
+               error_set(err, ERR_INVALID, "%s must be a time above zero, such as 500ms, 90s or 1h30m", flag->name);
+    case FLAG_SIGNAL:
+        return signal_parse(text, member) ||
+               error_set(err, ERR_INVALID, "%s must be TERM, INT, QUIT, HUP, USR1, USR2 or WINCH", flag->name);
+    }
+    return true;
+}
+
+/* A file of variables may have been saved with CRLF or trailing spaces. An empty variable is not set. */
+static const char *default_of(TALLOC_CTX *arena, const struct flag *flag)
+{
+    struct error unset;
+    const char *value =
+        flag->variable ? secret_read(arena, (struct secret){ arena_printf(arena, "env:%s", flag->variable) }, &unset)
+                       : NULL;
+
+    return value && *value ? value : flag->fallback;
+}
+
+static bool is_pool_name(const char *name)
+{
+    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-_");
+
+    return name[0] >= 'a' && name[length] == '\0' && length <= 40;
+}
+
+static bool check_together(const struct options *options, struct error *err)
+{
+    const char *cloud = options->spot_notice;
+
+    if (!!options->exec + !!options->serve + !!options->supervise != 1)
+        return error_set(err, ERR_INVALID, "give exactly one of --exec, --serve and --supervise");
+    if (!options->database.source)
+        return error_set(err, ERR_INVALID, "give --database, or set GPUSCALE_DATABASE");
+    if (!options->pool)
+        return error_set(err, ERR_INVALID, "give --pool, or set GPUSCALE_POOL");
+    if (!is_pool_name(options->pool))
+        return error_set(err, ERR_INVALID, "--pool must be a lower-case letter, then up to 39 more, digits, - or _");
+    if (!options->supervise && options->slots > MOST_JOB_SLOTS)
+        return error_set(err, ERR_INVALID, "--slots must be at most %d with --exec and --serve", MOST_JOB_SLOTS);
+    if (cloud && !text_equal(cloud, "aws") && !text_equal(cloud, "gcp"))
+        return error_set(err, ERR_INVALID, "--spot-notice must be aws or gcp");
+    return true;
+}
+
+/* Overwrites before it removes, because /proc shows the environment that a process was born with. */
+static void wipe_variables_holding(TALLOC_CTX *arena, const char *text)
+{
+    for (size_t i = 0; *text && environ[i];) {
+        char *equals = strchrnul(environ[i], '=');
+
+        if (equals > environ[i] && *equals && text_after(equals + 1, text)) {
+            memset(equals + 1, '*', strlen(equals + 1));
+            unsetenv(arena_strndup(arena, environ[i], (size_t)(equals - environ[i])));
+        } else {
+            i++;
+        }
+    }
+}
+
+/* A file stays a reference, so that a replaced password needs no restart. */
+static bool hide_database(TALLOC_CTX *arena, struct secret *database, struct error *err)
+{
+    const char *variable = text_after(database->source, "env:");
+    const char *value = secret_read(arena, *database, err);
+
+    if (!value)
+        return error_wrap(err, "--database");
+    if (!*value)
+        return error_set(err, ERR_INVALID, "--database is empty");
+    if (!text_after(database->source, "file:"))
+        database->source = value;
+    wipe_variables_holding(arena, value);
+    if (variable)
+        unsetenv(variable);
+    unsetenv("GPUSCALE_DATABASE");
+    return true;
+}
+
+bool options_parse(TALLOC_CTX *arena, char **argv, struct options *out, struct error *err)
+{
+    const char *given[COUNT_OF(flags)] = { 0 };
+
+    *out = (struct options){ 0 };
+    if (!read_arguments(arena, argv, given, err))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        const struct flag *flag = &flags[i];
+        const char *text = text_or(given[i], default_of(arena, flag));
+
+        if (given[i] && flag->needs && !given[flag_named(flag->needs) - flags])
+            return error_set(err, ERR_INVALID, "%s needs %s", flag->name, flag->needs);
+        if (text && !store(flag, text, out, err))
+            return false;
+    }
+    return out->help || out->version || (check_together(out, err) && hide_database(arena, &out->database, err));
+}

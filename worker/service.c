@@ -1,0 +1,66 @@
+#include "worker/service.h"
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/log.h"
+#include "common/number.h"
+
+#define FIRST_PAUSE_MS 250
+#define LONGEST_PAUSE_MS SECONDS(10)
+#define STEADY_MS SECONDS(30) /* a child that lived this long is not in a loop of crashes */
+
+static void back_off(struct service *service, const char *why)
+{
+    int64_t pause_ms = doubled(FIRST_PAUSE_MS, service->crashes++, LONGEST_PAUSE_MS);
+
+    log_warning("%.300s; starting it again in %s", why, duration_format(pause_ms).text);
+    board_post_complaint(service->board, service->source, why);
+    service->restart_ms = clock_monotonic_ms() + pause_ms;
+}
+
+bool service_start(struct service *service, struct error *err)
+{
+    service->started_ms = clock_monotonic_ms();
+    service->child = child_start(service->owner, &service->spec, err);
+    if (!service->child)
+        back_off(service, err->text);
+    return service->child != NULL;
+}
+
+void service_note_exit(struct service *service)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const char *fate = arena_printf(arena, "the command %s", child_fate(arena, service->child));
+
+    if (clock_monotonic_ms() - service->started_ms >= STEADY_MS)
+        service->crashes = 0;
+    back_off(service, child_explain(arena, service->child, fate));
+    service->probation_ms = 0;
+    TALLOC_FREE(service->child);
+}
+
+void service_tend(struct service *service, struct task *task)
+{
+    struct error err;
+
+    if (!service->child && clock_ms_until(service->restart_ms) > 0) {
+        task_sleep(task, clock_ms_until(service->restart_ms));
+        return;
+    }
+    if (!service->child && !service_start(service, &err))
+        return;
+
+    int64_t probation_left_ms = clock_ms_until(service->started_ms + service->probation_ms);
+
+    if (probation_left_ms == 0)
+        board_post_complaint(service->board, service->source, NULL);
+    if (child_pump(service->child, task, probation_left_ms ? probation_left_ms : HOURS(1)))
+        return;
+
+    /* The next must clearly outlive this one, or a child that always dies while loading would look well. */
+    int64_t lived_ms = clock_monotonic_ms() - service->started_ms;
+
+    service_note_exit(service);
+    if (lived_ms < STEADY_MS)
+        service->probation_ms = lived_ms + lived_ms / 2 + SECONDS(1);
+}

@@ -1,0 +1,24 @@
+/* A child that is meant to stay up. It is restarted with back-off, and the board has a complaint meanwhile. */
+#pragma once
+
+#include "worker/board.h"
+#include "worker/child.h"
+
+struct service {
+    TALLOC_CTX *owner;
+    struct board *board;
+    int source; /* of its complaints */
+    struct child_spec spec;
+
+    struct child *child; /* NULL while it is down */
+    int64_t crashes;     /* in a row */
+    int64_t started_ms, restart_ms;
+    int64_t probation_ms; /* how long it must stay up before the complaint is withdrawn */
+};
+
+/* One step of a task's loop: starts the child if that is due, moves its data, and notices its exit. */
+void service_tend(struct service *service, struct task *task);
+/* Starts the child now, whatever the back-off. */
+bool service_start(struct service *service, struct error *err);
+/* For a caller that has itself seen the child exit. */
+void service_note_exit(struct service *service);

@@ -1,0 +1,48 @@
+#include "worker/slot.h"
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/log.h"
+
+struct attempt *slot_take(struct slot *slot)
+{
+    return atomic_exchange(&slot->inbox, NULL);
+}
+
+struct strings slot_environment(TALLOC_CTX *arena, const struct slot *slot, const char *gpus)
+{
+    struct strings environment = { 0 };
+
+    *ARRAY_PUSH(arena, &environment) = arena_printf(arena, "GPUSCALE_SLOT=%d", slot->index);
+    if (gpus)
+        *ARRAY_PUSH(arena, &environment) = arena_printf(arena, "CUDA_VISIBLE_DEVICES=%s", gpus);
+    return environment;
+}
+
+bool slot_interrupt(const struct slot *slot, struct attempt *attempt, struct child *child)
+{
+    int64_t timeout_ms = slot->board->job_timeout_ms;
+    const char *why;
+
+    if (attempt->revoked)
+        why = "was cancelled or queued again";
+    else if (timeout_ms > 0 && clock_monotonic_ms() - attempt->started_ms >= timeout_ms)
+        why = arena_printf(attempt, "ran past the job_timeout of %s", duration_format(timeout_ms).text);
+    else
+        return false;
+    child_end(child);
+    attempt->error = child_explain(attempt, child, why);
+    return true;
+}
+
+void slot_return(struct slot *slot, struct attempt *attempt)
+{
+    struct duration_text took = duration_format(clock_monotonic_ms() - attempt->started_ms);
+
+    if (attempt->error)
+        log_warning("job %jd failed after %s: %.200s", (intmax_t)attempt->job, took.text, attempt->error);
+    else
+        log_info("job %jd is done after %s", (intmax_t)attempt->job, took.text);
+    attempt->ended = true;
+    bell_ring(slot->board->bell);
+}

@@ -1,0 +1,29 @@
+/* A slot's thread runs the attempts that are handed to it. It never waits for the database. */
+#pragma once
+
+#include "worker/attempt.h"
+#include "worker/board.h"
+#include "worker/child.h"
+
+struct slot {
+    struct board *board;
+    int index;
+    const char *gpus; /* its own, spelled as in an attempt */
+    _Atomic(struct attempt *) inbox;
+};
+
+/* The task of a slot, for --exec and for --serve. */
+void exec_run(struct task *task, void *slot);
+void serve_run(struct task *task, void *slot);
+
+/* NULL if nothing has been handed over. */
+struct attempt *slot_take(struct slot *slot);
+/* The variables that every child of the slot gets. */
+struct strings slot_environment(TALLOC_CTX *arena, const struct slot *slot, const char *gpus);
+/* If the attempt has been revoked or is out of time, ends the child, fails the attempt and returns true. */
+bool slot_interrupt(const struct slot *slot, struct attempt *attempt, struct child *child);
+/* Gives the attempt back to the main thread. */
+void slot_return(struct slot *slot, struct attempt *attempt);
+
+/* How long a slot may go without calling slot_interrupt. */
+enum { SLOT_WATCH_MS = 100 };

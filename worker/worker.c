@@ -1,0 +1,333 @@
+#include "worker/worker.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/file.h"
+#include "common/log.h"
+#include "common/number.h"
+#include "common/text.h"
+#include "worker/checks.h"
+#include "worker/jobs.h"
+#include "worker/listener.h"
+#include "worker/metadata.h"
+#include "worker/supervise.h"
+
+/* There is no LISTEN: behind a pooler it would stay on a connection that others are given. */
+#define IDLE_POLL_MS 250
+#define TICK_MS 100
+#define PING_INTERVAL_MS SECONDS(1)
+#define LONGEST_RETRY_MS SECONDS(2)
+#define LEAVE_PATIENCE_MS MINUTES(1)
+#define DEAD_MAN_TIMEOUT_MS MINUTES(10)
+
+struct worker {
+    const struct options *options;
+    struct board *board;
+    struct listener *listener;
+    int signals;
+
+    struct task *getting_ready; /* NULL once ready */
+    struct jobs *jobs;          /* for --exec and --serve, once ready */
+    struct task *supervisor;    /* for --supervise, once told to work */
+
+    bool accepted; /* it has been registered at least once */
+    bool signalled, drained, given_up;
+    int64_t heartbeat_due_ms, claim_due_ms, retry_due_ms;
+    int64_t failures; /* of the database, in a row */
+    struct error last_failure;
+    int64_t needed_at_ms; /* when it was last busy or in touch with the database */
+};
+
+static bool due(int64_t moment_ms)
+{
+    return clock_monotonic_ms() >= moment_ms;
+}
+
+static bool stopping(const struct worker *worker)
+{
+    return worker->signalled || worker->drained || worker->given_up;
+}
+
+static void become_ready(struct worker *worker)
+{
+    const struct options *options = worker->options;
+
+    TALLOC_FREE(worker->getting_ready);
+    if (options->health_check) {
+        board_post_complaint(worker->board, SOURCE_HEALTH_CHECK, "the health check has not passed yet");
+        task_start(worker, check_health, worker->board);
+    }
+    if (options->spot_notice)
+        task_start(worker, metadata_watch_spot, worker->board);
+    if (!options->supervise)
+        worker->jobs = jobs_start(worker, worker->board);
+}
+
+/* Until its first registration a machine is booting, and has boot_timeout to load a model in. A supervised
+ * consumer cannot use that time, because it would take work before we know that we may. */
+static bool may_register(struct worker *worker)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+
+    if (worker->accepted)
+        return !stopping(worker) || worker->supervisor;
+    return !stopping(worker) && !worker->getting_ready && (!worker->jobs || !board_complaint(worker->board, arena));
+}
+
+static void obey(struct worker *worker, const struct orders *orders)
+{
+    if (worker->jobs)
+        jobs_revoke(worker->jobs, orders->revoked);
+    if (!listener_registered(worker->listener))
+        return;
+    worker->board->job_timeout_ms = orders->job_timeout_ms;
+    if (orders->drain && !worker->drained)
+        log_info("told to drain");
+    worker->drained |= orders->drain;
+    if (worker->options->supervise && !worker->supervisor && !stopping(worker))
+        worker->supervisor = task_start(worker, supervise_run, worker->board);
+}
+
+static bool send_heartbeat(struct worker *worker, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    int64_t began_ms = clock_monotonic_ms();
+    struct orders orders;
+
+    worker->board->urgent = false;
+    worker->heartbeat_due_ms = 0;
+
+    struct report report = {
+        .busy = board_peak_busy(worker->board),
+        .attempts = worker->jobs ? jobs_held(arena, worker->jobs) : "",
+        .complaint = board_complaint(worker->board, arena),
+        .spot_notice = worker->board->spot_notice,
+    };
+
+    if (!listener_heartbeat(worker->listener, arena, &report, &orders, err))
+        return false;
+    board_restart_peak(worker->board, report.busy);
+    worker->heartbeat_due_ms = began_ms + orders.heartbeat_interval_ms;
+    worker->needed_at_ms = clock_monotonic_ms();
+    obey(worker, &orders);
+    return true;
+}
+
+/* With nothing to report, it still finds out whether the database is there. */
+static bool ping(struct worker *worker, struct error *err)
+{
+    if (!listener_ping(worker->listener, err))
+        return false;
+    worker->needed_at_ms = clock_monotonic_ms();
+    worker->heartbeat_due_ms = worker->needed_at_ms + PING_INTERVAL_MS;
+    return true;
+}
+
+static bool deliver_one(struct worker *worker, struct error *err)
+{
+    struct attempt *attempt = jobs_next_ended(worker->jobs);
+
+    if (!attempt)
+        return true;
+    if (!listener_finish(worker->listener, attempt, err))
+        return false;
+    jobs_remove(worker->jobs, attempt);
+    worker->claim_due_ms = 0;
+    return true;
+}
+
+static void read_signals(struct worker *worker)
+{
+    struct signalfd_siginfo signal;
+
+    while (read(worker->signals, &signal, sizeof signal) > 0) {
+        log_info("stopping once the work in hand is finished");
+        worker->signalled = true;
+    }
+}
+
+static bool wants_job(const struct worker *worker)
+{
+    return worker->jobs && listener_registered(worker->listener) && !stopping(worker) && jobs_have_room(worker->jobs);
+}
+
+static bool claim_one(struct worker *worker, struct error *err)
+{
+    struct attempt *attempt;
+
+    read_signals(worker);
+    if (!wants_job(worker) || !due(worker->claim_due_ms) || worker->board->urgent)
+        return true;
+    if (!listener_claim(worker->listener, &attempt, err))
+        return false;
+    if (attempt)
+        jobs_add(worker->jobs, attempt);
+    else
+        worker->claim_due_ms = clock_monotonic_ms() + IDLE_POLL_MS;
+    return true;
+}
+
+/* At most one call of each kind, so that on a slow network none keeps the others waiting. */
+static bool converse(struct worker *worker, struct error *err)
+{
+    if (!listener_registered(worker->listener)) {
+        if (!may_register(worker))
+            return !due(worker->heartbeat_due_ms) || ping(worker, err);
+        if (!listener_register(worker->listener, err))
+            return false;
+        worker->accepted = true;
+        worker->heartbeat_due_ms = 0;
+    }
+    if ((due(worker->heartbeat_due_ms) || worker->board->urgent) && !send_heartbeat(worker, err))
+        return false;
+    return !worker->jobs || (deliver_one(worker, err) && claim_one(worker, err));
+}
+
+static void note_failure(struct worker *worker, const struct error *err)
+{
+    if (!text_equal(err->text, worker->last_failure.text))
+        log_warning("%s; trying again", err->text);
+    worker->last_failure = *err;
+    worker->retry_due_ms = clock_monotonic_ms() + doubled(TICK_MS, worker->failures++, LONGEST_RETRY_MS);
+    worker->heartbeat_due_ms = 0; /* leases come first when it is back */
+}
+
+/* Fails only for a refusal that waiting will not mend, and only before there can be work to lose. */
+static bool talk(struct worker *worker, struct error *err)
+{
+    if (!due(worker->retry_due_ms))
+        return true;
+    if (!converse(worker, err)) {
+        if (!worker->accepted && (err->cls == ERR_INVALID || err->cls == ERR_DENIED))
+            return false;
+        note_failure(worker, err);
+    } else if (worker->failures > 0) {
+        log_info("the database answers again");
+        worker->failures = 0;
+        worker->last_failure = (struct error){ 0 };
+    }
+    return true;
+}
+
+static void watch_dead_man(struct worker *worker)
+{
+    int64_t after_ms = worker->options->dead_man_after_ms;
+
+    if (worker->board->busy > 0)
+        worker->needed_at_ms = clock_monotonic_ms();
+    else if (after_ms > 0 && worker->failures > 0 && due(worker->needed_at_ms + after_ms))
+        worker->given_up = true;
+}
+
+static void tend(struct worker *worker)
+{
+    read_signals(worker);
+    if (worker->getting_ready && task_done(worker->getting_ready))
+        become_ready(worker);
+    if (worker->jobs)
+        jobs_tend(worker->jobs);
+    watch_dead_man(worker);
+    if (worker->supervisor && stopping(worker))
+        task_cancel(worker->supervisor);
+}
+
+/* Only the dead-man switch abandons results that could not be delivered. */
+static bool finished(const struct worker *worker)
+{
+    if (!stopping(worker))
+        return false;
+    if (worker->supervisor)
+        return task_done(worker->supervisor);
+    return !worker->jobs || jobs_empty(worker->jobs) || worker->given_up;
+}
+
+static void rest(struct worker *worker)
+{
+    struct pollfd watched[] = { { .fd = worker->board->bell, .events = POLLIN },
+                                { .fd = worker->signals, .events = POLLIN } };
+    int64_t wake_ms = worker->heartbeat_due_ms;
+
+    if (wants_job(worker))
+        wake_ms = min_of(wake_ms, worker->claim_due_ms);
+    if (worker->jobs && listener_registered(worker->listener) && jobs_next_ended(worker->jobs))
+        wake_ms = 0;
+    poll(watched, COUNT_OF(watched), (int)min_of(clock_ms_until(max_of(wake_ms, worker->retry_due_ms)), TICK_MS));
+    bell_silence(worker->board->bell);
+}
+
+/* A drained machine costs money until its listener has left, so that is worth waiting for. Whoever sent a
+ * signal is not kept waiting. */
+static void leave(struct worker *worker)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + LEAVE_PATIENCE_MS;
+    struct error err;
+
+    while (listener_registered(worker->listener) && !listener_leave(worker->listener, &err)) {
+        log_warning("%s", err.text);
+        read_signals(worker);
+        if (worker->signalled || due(deadline_ms))
+            return;
+        poll(&(struct pollfd){ .fd = worker->signals, .events = POLLIN }, 1, LONGEST_RETRY_MS);
+    }
+}
+
+static bool give_up(struct worker *worker, struct error *err)
+{
+    const struct options *options = worker->options;
+
+    for (struct attempt *attempt; worker->jobs && (attempt = jobs_next_ended(worker->jobs));) {
+        log_warning("the result of job %jd was never delivered", (intmax_t)attempt->job);
+        jobs_remove(worker->jobs, attempt);
+    }
+    log_warning("running the dead-man command");
+    if (!check_run(worker, NULL, options->dead_man_command, DEAD_MAN_TIMEOUT_MS, err))
+        log_error("the dead-man command %s", err->text);
+    return error_set(err, ERR_UNREACHABLE, "gave up after %s idle and without the database",
+                     duration_format(options->dead_man_after_ms).text);
+}
+
+/* Threads inherit the mask, so this comes before any of them. */
+static int take_signals(void)
+{
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* if it came to us ignored, there would be no exit statuses */
+    return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+bool worker_run(const struct options *options, struct error *err)
+{
+    SCOPED(fd) int signals = take_signals();
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    struct worker *worker = ARENA_NEW(arena, struct worker);
+
+    worker->options = options;
+    worker->signals = signals;
+    worker->board = board_new(worker, options);
+    worker->listener = listener_new(worker, options);
+    worker->needed_at_ms = clock_monotonic_ms();
+    if (options->ready_check)
+        worker->getting_ready = task_start(worker, check_until_ready, worker->board);
+    else
+        become_ready(worker);
+
+    for (tend(worker); !finished(worker); tend(worker)) {
+        if (!talk(worker, err))
+            return false;
+        rest(worker);
+    }
+    if (worker->given_up)
+        return give_up(worker, err);
+    TALLOC_FREE(worker->jobs); /* once it has left, the machine may go at any moment */
+    leave(worker);
+    return true;
+}
