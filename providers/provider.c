@@ -1,5 +1,7 @@
 #include "providers/provider.h"
 
+#include "common/text.h"
+
 extern const struct provider aws_provider __attribute__((weak));
 extern const struct provider aws_batch_provider __attribute__((weak));
 extern const struct provider gcp_provider __attribute__((weak));
@@ -17,6 +19,14 @@ bool provider_is_idempotent(const struct provider *type, const void *settings)
     return type->idempotent_if ? type->idempotent_if(settings) : type->idempotent;
 }
 
+void *provider_open_stateless(TALLOC_CTX *owner, const struct provider_setup *setup)
+{
+    struct provider_setup *copy = ARENA_NEW(owner, struct provider_setup);
+
+    *copy = *setup;
+    return copy;
+}
+
 const char *instance_state_name(enum instance_state state)
 {
     static const char *const names[] = {
@@ -25,4 +35,14 @@ const char *instance_state_name(enum instance_state state)
     };
 
     return names[state];
+}
+
+bool instance_state_parse(const char *name, enum instance_state *out)
+{
+    for (enum instance_state state = INSTANCE_STARTING; state <= INSTANCE_GONE; state++)
+        if (text_equal(name, instance_state_name(state))) {
+            *out = state;
+            return true;
+        }
+    return false;
 }

@@ -177,6 +177,9 @@ extern const struct provider *const provider_types[];
 extern const size_t provider_type_count;
 
 bool provider_is_idempotent(const struct provider *type, const void *settings);
+/* An `open` for a provider that caches nothing: its handle is a struct provider_setup. */
+void *provider_open_stateless(TALLOC_CTX *owner, const struct provider_setup *setup);
 
 /* "starting", "running", "stopping", "stopped" or "gone". */
 const char *instance_state_name(enum instance_state state);
+bool instance_state_parse(const char *name, enum instance_state *out);

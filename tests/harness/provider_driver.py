@@ -28,9 +28,12 @@ class ProviderDriver:
         self.process = processes.start(BUILD / "tests/tools/provider_driver", path, env=env, text=True,
                                        stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
-    def call(self, verb, **arguments):
+    def send(self, verb, **arguments):
         print(json.dumps({"verb": verb, "installation": INSTALLATION, **arguments}), file=self.process.stdin,
               flush=True)
+
+    def call(self, verb, **arguments):
+        self.send(verb, **arguments)
         line = self.process.stdout.readline()
         assert line, self.process.output()
         reply = json.loads(line)
