@@ -1,0 +1,44 @@
+#include "providers/aws/account.h"
+
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/number.h"
+#include "common/text.h"
+#include "providers/aws/key_cache.h"
+
+const struct option_spec aws_options[] = {
+    { OPTION_FIELD(struct aws_settings, region), .type = OPTION_NAME, .required = true,
+      .doc = "The region, such as us-east-1." },
+    { OPTION_FIELD(struct aws_settings, profile), .type = OPTION_STRING,
+      .doc = "A profile of the AWS configuration files. Keys in the environment are then passed over." },
+    { OPTION_FIELD(struct aws_settings, credentials), OPTION_CHOICES("auto", "instance"), .fallback = "auto",
+      .doc = "\"auto\" looks where the AWS CLI looks, short of the metadata service. \"instance\" uses the role of "
+             "the EC2 instance that gpuscale runs on." },
+    { 0 },
+};
+
+void *aws_open(TALLOC_CTX *owner, const struct provider_setup *setup)
+{
+    struct aws *aws = ARENA_NEW(owner, struct aws);
+
+    aws->settings = setup->settings;
+    aws->endpoint = setup->endpoint;
+    aws->http = setup->http;
+    aws->timeout_ms = setup->timeout_ms;
+    aws->key_cache = key_cache_new(aws);
+    return aws;
+}
+
+int64_t aws_timeout_ms(const struct aws *aws)
+{
+    return aws->deadline_ms ? max_of(aws->deadline_ms - clock_monotonic_ms(), 1) : aws->timeout_ms;
+}
+
+char *aws_variable(TALLOC_CTX *arena, const char *name)
+{
+    char *value = arena_strdup(arena, text_or(getenv(name), ""));
+
+    text_flatten(value);
+    return *value ? value : NULL;
+}

@@ -1,0 +1,35 @@
+/* An AWS account in one region: the handle that EC2, Batch and SQS share. */
+#pragma once
+
+#include "providers/provider.h"
+
+#define LABEL_MACHINE "gpuscale-machine"
+
+enum aws_credentials { AWS_CREDENTIALS_AUTO, AWS_CREDENTIALS_INSTANCE };
+
+struct aws_settings {
+    const char *region;
+    const char *profile;
+    enum aws_credentials credentials;
+};
+
+extern const struct option_spec aws_options[];
+
+/* A copy shares the keys of the original, and may be given another `http` and a deadline. */
+struct aws {
+    const struct aws_settings *settings;
+    const char *endpoint; /* for every service; may be NULL */
+    struct http *http;
+    int64_t timeout_ms;
+    int64_t deadline_ms; /* monotonic; 0 for none */
+    struct key_cache *key_cache;
+};
+
+/* A provider's `open`. */
+void *aws_open(TALLOC_CTX *owner, const struct provider_setup *setup);
+
+/* The time allowed for the next request or child process. */
+int64_t aws_timeout_ms(const struct aws *aws);
+
+/* An environment variable without the white space around it. NULL if it is unset or empty. */
+char *aws_variable(TALLOC_CTX *arena, const char *name);

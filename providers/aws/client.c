@@ -1,0 +1,34 @@
+#include "providers/aws/client.h"
+
+#include "common/text.h"
+#include "providers/aws/key_cache.h"
+
+enum { MOST_PAGES = 2000 };
+
+bool aws_call(const struct aws *aws, TALLOC_CTX *arena, const struct aws_request *request, struct aws_reply *out,
+              struct error *err)
+{
+    struct aws_keys keys;
+    struct aws_keys newer;
+
+    *out = (struct aws_reply){ 0 };
+    if (!key_cache_get(aws, arena, &keys, err))
+        return false;
+    if (wire_send(aws, arena, &keys, request, out, err))
+        return true;
+    if (!out->keys_refused)
+        return false;
+    key_cache_drop(aws->key_cache, &keys);
+    return key_cache_get(aws, arena, &newer, err) && !text_equal(newer.id, keys.id) &&
+           wire_send(aws, arena, &newer, request, out, err);
+}
+
+bool aws_pager_advance(struct aws_pager *pager, TALLOC_CTX *arena, const char *token, struct error *err)
+{
+    if (token && !*token)
+        token = NULL;
+    if (token && (text_equal(token, pager->token) || ++pager->pages == MOST_PAGES))
+        return error_set(err, ERR_UNKNOWN_OUTCOME, "the pages of the listing do not end");
+    pager->token = arena_strdup(arena, token);
+    return true;
+}

@@ -1,0 +1,172 @@
+#include "providers/aws/credentials.h"
+
+#include "common/text.h"
+#include "providers/aws/credential_process.h"
+#include "providers/aws/metadata.h"
+#include "providers/aws/profile.h"
+#include "providers/aws/sts.h"
+
+enum { LONGEST_ROLE_CHAIN = 5 };
+
+static bool from_profile(const struct aws *aws, TALLOC_CTX *arena, const struct profile *profile, int depth,
+                         struct aws_keys *out, struct error *err);
+
+/* Puts the source's name on the keys that it gave, or on its error. */
+static bool credit(const char *source, bool found, struct aws_keys *keys, struct error *err)
+{
+    keys->source = source;
+    return found || error_wrap(err, "credentials from %s", source);
+}
+
+static bool from_environment(TALLOC_CTX *arena, struct aws_keys *out, struct error *err)
+{
+    *out = (struct aws_keys){
+        .id = aws_variable(arena, "AWS_ACCESS_KEY_ID"),
+        .secret = aws_variable(arena, "AWS_SECRET_ACCESS_KEY"),
+        .token = aws_variable(arena, "AWS_SESSION_TOKEN"),
+    };
+    return credit("the environment", keys_complete(out, NULL, err), out, err);
+}
+
+static bool from_web_identity(const struct aws *aws, TALLOC_CTX *arena, const char *token_file, struct aws_keys *out,
+                              struct error *err)
+{
+    const struct aws_role role = {
+        .arn = aws_variable(arena, "AWS_ROLE_ARN"),
+        .session_name = aws_variable(arena, "AWS_ROLE_SESSION_NAME"),
+    };
+
+    if (!role.arn)
+        return error_set(err, ERR_DENIED, "AWS_WEB_IDENTITY_TOKEN_FILE is set, and AWS_ROLE_ARN is not");
+    return credit("the web identity", sts_assume_role_with_web_identity(aws, arena, &role, token_file, out, err), out,
+                  err);
+}
+
+static bool from_container(const struct aws *aws, TALLOC_CTX *arena, struct aws_keys *out, struct error *err)
+{
+    return credit("the container's role", metadata_container_keys(aws, arena, out, err), out, err);
+}
+
+static bool from_instance(const struct aws *aws, TALLOC_CTX *arena, struct aws_keys *out, struct error *err)
+{
+    if (aws->settings->credentials != AWS_CREDENTIALS_INSTANCE)
+        return error_set(err, ERR_DENIED, "the instance's role is used only with credentials = \"instance\"");
+    return credit("the instance's role", metadata_instance_keys(aws, arena, out, err), out, err);
+}
+
+static bool from_stored_keys(const struct profile *profile, struct aws_keys *out, struct error *err)
+{
+    *out = (struct aws_keys){
+        .id = profile_get(profile, "aws_access_key_id"),
+        .secret = profile_get(profile, "aws_secret_access_key"),
+        .token = profile_get(profile, "aws_session_token"),
+    };
+    return keys_complete(out, NULL, err);
+}
+
+/* The keys with which a profile's role is assumed. */
+static bool find_caller(const struct aws *aws, TALLOC_CTX *arena, const struct profile *profile, int depth,
+                        struct aws_keys *out, struct error *err)
+{
+    const char *source = profile_get(profile, "credential_source");
+    const char *parent_name = profile_get(profile, "source_profile");
+    struct profile parent;
+
+    if (text_equal(source, "Environment"))
+        return from_environment(arena, out, err);
+    if (text_equal(source, "EcsContainer"))
+        return from_container(aws, arena, out, err);
+    if (text_equal(source, "Ec2InstanceMetadata"))
+        return from_instance(aws, arena, out, err);
+    if (!parent_name)
+        return error_set(err, ERR_DENIED,
+                         "role_arn needs source_profile, web_identity_token_file, or a credential_source of "
+                         "Environment, EcsContainer or Ec2InstanceMetadata");
+    if (depth == LONGEST_ROLE_CHAIN)
+        return error_set(err, ERR_DENIED, "source_profile goes in a circle, or through more than %d roles", depth);
+    return profile_read(arena, parent_name, &parent, err) && from_profile(aws, arena, &parent, depth + 1, out, err);
+}
+
+static bool from_role(const struct aws *aws, TALLOC_CTX *arena, const struct profile *profile, int depth,
+                      struct aws_keys *out, struct error *err)
+{
+    const char *token_file = profile_get(profile, "web_identity_token_file");
+    const struct aws_role role = {
+        .arn = profile_get(profile, "role_arn"),
+        .session_name = profile_get(profile, "role_session_name"),
+        .external_id = profile_get(profile, "external_id"),
+        .duration_seconds = profile_get(profile, "duration_seconds"),
+    };
+    struct aws_keys caller;
+
+    if (profile_get(profile, "mfa_serial"))
+        return error_set(err, ERR_DENIED, "mfa_serial needs someone to type a code; use a role without it");
+    if (token_file)
+        return sts_assume_role_with_web_identity(aws, arena, &role, token_file, out, err);
+    return find_caller(aws, arena, profile, depth, &caller, err) &&
+           sts_assume_role(aws, arena, &role, &caller, out, err);
+}
+
+static bool uses_sign_on(const struct profile *profile)
+{
+    return profile_get(profile, "sso_session") || profile_get(profile, "sso_start_url") ||
+           profile_get(profile, "login_session");
+}
+
+static bool names_credentials(const struct profile *profile)
+{
+    return profile_get(profile, "role_arn") || profile_get(profile, "aws_access_key_id") ||
+           profile_get(profile, "credential_process") || uses_sign_on(profile);
+}
+
+/* A profile that is another's source gives its stored keys before its role, so one may be its own source. */
+static bool follow_profile(const struct aws *aws, TALLOC_CTX *arena, const struct profile *profile, int depth,
+                           struct aws_keys *out, struct error *err)
+{
+    const char *process = profile_get(profile, "credential_process");
+    bool has_keys = profile_get(profile, "aws_access_key_id");
+
+    if (!profile->exists)
+        return error_set(err, ERR_DENIED, "neither the AWS config file nor the credentials file has it");
+    if (profile_get(profile, "role_arn") && !(has_keys && depth > 0))
+        return from_role(aws, arena, profile, depth, out, err);
+    if (process && !has_keys)
+        return credential_process_run(aws, arena, process, out, err);
+    if (uses_sign_on(profile))
+        return error_set(err, ERR_DENIED,
+                         "for single sign-on, use another profile with credential_process = aws configure "
+                         "export-credentials --profile %s",
+                         profile->name);
+    return from_stored_keys(profile, out, err);
+}
+
+static bool from_profile(const struct aws *aws, TALLOC_CTX *arena, const struct profile *profile, int depth,
+                         struct aws_keys *out, struct error *err)
+{
+    return credit(arena_printf(arena, "profile %s", profile->name),
+                  follow_profile(aws, arena, profile, depth, out, err), out, err);
+}
+
+bool credentials_find(const struct aws *aws, TALLOC_CTX *arena, struct aws_keys *out, struct error *err)
+{
+    const struct aws_settings *settings = aws->settings;
+    const char *named = text_or(settings->profile, aws_variable(arena, "AWS_PROFILE"));
+    const char *token_file = settings->profile ? NULL : aws_variable(arena, "AWS_WEB_IDENTITY_TOKEN_FILE");
+    struct profile profile;
+
+    if (!settings->profile && settings->credentials == AWS_CREDENTIALS_INSTANCE)
+        return from_instance(aws, arena, out, err);
+    if (!settings->profile && aws_variable(arena, "AWS_ACCESS_KEY_ID"))
+        return from_environment(arena, out, err);
+    if (!profile_read(arena, text_or(named, "default"), &profile, err))
+        return error_wrap(err, "looking for credentials");
+    if (token_file && !profile_get(&profile, "role_arn"))
+        return from_web_identity(aws, arena, token_file, out, err);
+    if (named || names_credentials(&profile))
+        return from_profile(aws, arena, &profile, 0, out, err);
+    if (metadata_container_url(arena))
+        return from_container(aws, arena, out, err);
+    return error_set(err, ERR_DENIED,
+                     "no AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a profile, or on EC2 "
+                     "set credentials = \"instance\"");
+}

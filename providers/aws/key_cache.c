@@ -1,0 +1,96 @@
+#include "providers/aws/key_cache.h"
+
+#include <pthread.h>
+#include <time.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "providers/aws/credentials.h"
+
+struct key_cache {
+    pthread_mutex_t lock;
+    TALLOC_CTX *memory; /* a root, since the thread that fills it may not touch the owner's arena */
+    struct aws_keys keys;
+    int64_t refresh_at_ms;
+};
+
+static int close_cache(struct key_cache *cache)
+{
+    talloc_free(cache->memory);
+    return pthread_mutex_destroy(&cache->lock);
+}
+
+struct key_cache *key_cache_new(TALLOC_CTX *owner)
+{
+    struct key_cache *cache = ARENA_NEW(owner, struct key_cache);
+
+    pthread_mutex_init(&cache->lock, NULL);
+    cache->memory = arena_new(NULL);
+    talloc_set_destructor(cache, close_cache);
+    return cache;
+}
+
+static struct aws_keys copy_keys(TALLOC_CTX *arena, const struct aws_keys *keys)
+{
+    return (struct aws_keys){
+        .id = arena_strdup(arena, keys->id),
+        .secret = arena_strdup(arena, keys->secret),
+        .token = arena_strdup(arena, keys->token),
+        .source = arena_strdup(arena, keys->source),
+        .expires_ms = keys->expires_ms,
+    };
+}
+
+/* The next try comes when half the keys' remaining life has passed, so a source that is down for a while
+ * is asked several times before any call has to fail. */
+static bool refresh(const struct aws *aws, TALLOC_CTX *arena, struct error *err)
+{
+    struct key_cache *cache = aws->key_cache;
+    struct aws_keys fresh;
+    bool found = credentials_find(aws, arena, &fresh, err);
+    int64_t now_ms = clock_wall_ms();
+
+    if (found) {
+        talloc_free_children(cache->memory);
+        cache->keys = copy_keys(cache->memory, &fresh);
+    }
+    cache->refresh_at_ms = now_ms + (cache->keys.expires_ms - now_ms) / 2;
+    return found || now_ms < cache->keys.expires_ms;
+}
+
+static bool lock_within(pthread_mutex_t *lock, int64_t timeout_ms)
+{
+    int64_t until_ms = clock_wall_ms() + timeout_ms;
+    struct timespec until = { .tv_sec = until_ms / 1000, .tv_nsec = until_ms % 1000 * 1000000 };
+
+    return pthread_mutex_timedlock(lock, &until) == 0;
+}
+
+bool key_cache_get(const struct aws *aws, TALLOC_CTX *arena, struct aws_keys *out, struct error *err)
+{
+    struct key_cache *cache = aws->key_cache;
+
+    if (!lock_within(&cache->lock, aws_timeout_ms(aws)))
+        return error_set(err, ERR_UNREACHABLE, "timed out waiting for credentials");
+
+    bool usable = clock_wall_ms() < cache->refresh_at_ms || refresh(aws, arena, err);
+
+    *out = copy_keys(arena, &cache->keys);
+    pthread_mutex_unlock(&cache->lock);
+    if (usable)
+        return true;
+    if (err->cls == ERR_UNKNOWN_OUTCOME || err->cls == ERR_UNREACHABLE)
+        err->cls = ERR_UNREACHABLE;
+    else if (err->cls != ERR_THROTTLED)
+        err->cls = ERR_DENIED;
+    return false;
+}
+
+void key_cache_drop(struct key_cache *cache, const struct aws_keys *refused)
+{
+    if (pthread_mutex_trylock(&cache->lock) != 0)
+        return; /* its holder may be fetching new keys, which takes long; the next refusal comes here again */
+    if (text_equal(cache->keys.id, refused->id))
+        cache->refresh_at_ms = cache->keys.expires_ms = 0;
+    pthread_mutex_unlock(&cache->lock);
+}

@@ -1,0 +1,296 @@
+"""A stand-in for EC2 in one region, written from AWS's API reference."""
+import base64
+import json
+import time
+from dataclasses import dataclass, field
+
+from clouds.aws_account import Account, Refused, timestamp
+from clouds.aws_batch import Batch
+from clouds.aws_catalog import IMAGE, QUOTAS, SUBNETS, VCPUS, Catalog, filters_of, matching, numbered
+from clouds.base import Reply
+
+__all__ = ["Batch", "Ec2"]
+
+NEXT_STATE = {"pending": "running", "stopping": "stopped", "shutting-down": "terminated"}
+USES_QUOTA = ("pending", "running", "shutting-down")
+
+
+def tag_set(tags):
+    return [{"key": key, "value": value} for key, value in tags.items()]
+
+
+def tag_filters(tags):
+    return {f"tag:{key}": value for key, value in tags.items()}
+
+
+def tags_for(fields, resource):
+    for number, kind in enumerate(numbered(fields, "TagSpecification.{}.ResourceType"), 1):
+        if kind == resource:
+            prefix = f"TagSpecification.{number}.Tag.{{}}"
+            return dict(zip(numbered(fields, prefix + ".Key"), numbered(fields, prefix + ".Value")))
+    return {}
+
+
+@dataclass
+class Instance:
+    id: str
+    tags: dict
+    machine_type: str
+    spot: bool = False
+    subnet: str = "subnet-a"
+    state: str = "pending"
+    reason: str = None
+    script: str = None
+    guest: object = None
+    foreign: bool = False  # made by the test
+    noticed: bool = False  # it is about to be reclaimed
+    doom: str = None  # the reason for which it will never run
+    changed: float = field(default_factory=time.monotonic)
+    visible_at: float = 0
+
+    @property
+    def name(self):
+        return self.tags.get("Name", self.id)
+
+    @property
+    def quota(self):
+        return QUOTAS.get((self.machine_type[0], self.spot))
+
+    def attributes(self):
+        return {"instance-id": self.id, "instance-state-name": self.state, **tag_filters(self.tags)}
+
+    def describe(self):
+        number = int(self.id[2:], 16)
+        return {"networkInterfaceSet": [{"privateIpAddress": "192.0.2.1", "subnetId": "subnet-nested"}],
+                "instanceId": self.id, "instanceState": {"name": self.state}, "instanceType": self.machine_type,
+                "stateReason": self.reason and {"code": self.reason, "message": f"{self.reason}: so says EC2"},
+                "instanceLifecycle": "spot" if self.spot else None, "subnetId": self.subnet,
+                "placement": {"availabilityZone": SUBNETS[self.subnet]}, "tagSet": tag_set(self.tags),
+                "privateIpAddress": None if self.state == "terminated" else f"10.0.{number // 256}.{number % 256}"}
+
+
+@dataclass
+class Volume:
+    id: str
+    tags: dict
+    instance: Instance  # None once it is detached
+    kept: bool  # DeleteOnTermination is false
+    created: float = field(default_factory=time.time)
+
+
+class Ec2(Account, Catalog):
+    """Beside the knobs of Account and Catalog (quotas among them):
+
+    sell_out(machine_type, place, spot)   no capacity where all that are given match; sold_out.clear() ends it
+    use_quota(machine_type, count, spot)  someone else's running instances
+    give_notice(name)                     its metadata service warns that it will be taken back
+    reclaim(name)                         EC2 takes a spot machine back
+    start_by_hand(name)
+    fail_launches                         a state reason with which accepted launches and starts then die
+    list_lag                              seconds before a new instance shows
+    delays                                seconds spent in "pending", "stopping" and "shutting-down"
+
+    The listing that adds up the region's vCPUs is the action USAGE, so that faults can tell it from LIST.
+    A guest has a metadata service of its own, at AWS_EC2_METADATA_SERVICE_ENDPOINT.
+    """
+    TYPE = "aws"
+    CREATE, LIST, DESTROY = "RunInstances", "DescribeInstances", "TerminateInstances"
+    START, STOP, USAGE = "StartInstances", "StopInstances", "DescribeInstances of the region"
+
+    def __init__(self, folder):
+        Account.__init__(self, folder)
+        Catalog.__init__(self)
+        self.page_size = 1000
+        self.instances = {}
+        self.volumes = {}
+        self.tokens = {}
+        self.sold_out = []
+        self.fail_launches = None
+        self.list_lag = 0
+        self.delays = dict.fromkeys(NEXT_STATE, 0)
+
+    def target(self, **options):
+        if "instances" in options:
+            return options
+        return {"machine_type": "g5.xlarge", "image": IMAGE, **options}
+
+    def billing(self):
+        with self.lock:
+            self.advance()
+            return sorted(each.name for each in self.instances.values()
+                          if each.state not in ("stopped", "terminated") and each.tags.get("team") != "others")
+
+    def leftovers(self):
+        with self.lock:
+            self.advance()
+            return sorted(self.volumes)
+
+    def add_instance(self, tags, machine_type="g5.xlarge", **details):
+        with self.lock:
+            instance = Instance(f"i-{next(self.serials):017x}", tags, machine_type, **details)
+            self.instances[instance.id] = instance
+            return instance
+
+    def add_existing(self, name, running=False, script=None, machine_type="g5.xlarge"):
+        """`script` runs at each start."""
+        with self.lock:
+            instance = self.add_instance({"Name": name}, machine_type, state="stopped", script=script, foreign=True)
+            if running:
+                self.enter(instance, "running")
+            return instance.id
+
+    def use_quota(self, machine_type, count=1, spot=False):
+        return [self.add_instance({"team": "others"}, machine_type, spot=spot, state="running") for _ in range(count)]
+
+    def sell_out(self, machine_type=None, place=None, spot=None):
+        self.sold_out.append((machine_type, place, spot))
+
+    def find(self, name):
+        """By name or id."""
+        with self.lock:
+            return next(each for each in self.instances.values() if name in (each.id, each.name))
+
+    def give_notice(self, name):
+        self.find(name).noticed = True
+
+    def reclaim(self, name):
+        with self.lock:
+            self.enter(self.find(name), "shutting-down", "Server.SpotInstanceTermination")
+
+    def start_by_hand(self, name):
+        with self.lock:
+            self.enter(self.find(name), "running")
+
+    def action_of(self, request):
+        action = super().action_of(request)
+        return self.USAGE if action == self.LIST and "instance-state-name" in filters_of(request.fields) else action
+
+    def meta_data(self, host, path):
+        instance = self.instances.get(host)
+        if instance and path == "instance-id":
+            return Reply(200, instance.id)
+        if instance and instance.noticed and path == "spot/instance-action":
+            return Reply(200, json.dumps({"action": "terminate", "time": timestamp(time.time() + 120)}))
+        return super().meta_data(host, path)
+
+    def enter(self, instance, state, reason=None):
+        instance.state, instance.reason, instance.changed = state, reason, time.monotonic()
+        if state == "running" and instance.script:
+            instance.guest = self.boot(instance.name, instance.script,
+                                       {"AWS_EC2_METADATA_SERVICE_ENDPOINT": f"{self.url}/{instance.id}"})
+        elif instance.guest:
+            instance.guest.power_off()
+        if state == "terminated":
+            for volume in [each for each in self.volumes.values() if each.instance is instance]:
+                volume.instance = None
+                if not volume.kept:
+                    del self.volumes[volume.id]
+
+    def advance(self):
+        for instance in self.instances.values():
+            if instance.state not in NEXT_STATE or time.monotonic() < instance.changed + self.delays[instance.state]:
+                continue
+            if instance.state == "pending" and instance.doom:
+                self.enter(instance, "stopped" if instance.foreign else "terminated", instance.doom)
+            else:
+                self.enter(instance, NEXT_STATE[instance.state], instance.reason)
+
+    def admit(self, machine_type, subnet, spot):
+        quota = QUOTAS.get((machine_type[0], spot))
+        used = sum(VCPUS[each.machine_type] for each in self.instances.values()
+                   if each.state in USES_QUOTA and each.quota == quota)
+        if quota and used + VCPUS[machine_type] > self.quotas.get(quota, 0):
+            raise Refused("MaxSpotInstanceCountExceeded" if spot else "VcpuLimitExceeded",
+                          "You have requested more vCPU capacity than your current vCPU limit allows.")
+        if (machine_type, SUBNETS[subnet]) in self.not_offered:
+            raise Refused("Unsupported", f"{machine_type} is not supported in {SUBNETS[subnet]}.")
+        if any(kind in (None, machine_type) and place in (None, subnet, SUBNETS[subnet]) and market in (None, spot)
+               for kind, place, market in self.sold_out):
+            raise Refused("InsufficientInstanceCapacity",
+                          f"We currently do not have sufficient {machine_type} capacity in {SUBNETS[subnet]}.", 500)
+
+    def launch(self, fields):
+        name = fields.get("LaunchTemplate.LaunchTemplateName")
+        template = self.template(name) if name else {}
+        machine_type, subnet = fields["InstanceType"], fields.get("SubnetId", "subnet-a")
+        spot = fields.get("InstanceMarketOptions.MarketType") == "spot"
+        data = base64.b64decode(fields.get("UserData", ""), validate=True)
+        self.image_state(fields.get("ImageId", template.get("imageId")))
+        if subnet not in SUBNETS:
+            raise Refused("InvalidSubnetID.NotFound", f"The subnet ID '{subnet}' does not exist")
+        if machine_type not in VCPUS or len(data) > 16384 or len(fields["ClientToken"]) > 64:
+            raise Refused("InvalidParameterValue", "Invalid value for InstanceType, UserData or ClientToken.")
+        self.admit(machine_type, subnet, spot)
+        instance = self.add_instance(tags_for(fields, "instance"), machine_type, spot=spot, subnet=subnet,
+                                     script=data.decode() if data.startswith(b"#!") else None,
+                                     doom=self.fail_launches, visible_at=time.monotonic() + self.list_lag)
+        volume = Volume(f"vol-{instance.id[2:]}", tags_for(fields, "volume"), instance, template.get("keeps_volume"))
+        self.volumes[volume.id] = volume
+        return instance
+
+    def run_instances(self, fields):
+        """A token holds within a zone, and even a refused request binds it."""
+        scope = (fields["ClientToken"], SUBNETS.get(fields.get("SubnetId")))
+        first = self.tokens.setdefault(scope, {"fields": fields})
+        if first["fields"] != fields:
+            raise Refused("IdempotentParameterMismatch", "Arguments on this idempotent request are inconsistent.")
+        if "instance" not in first:
+            first["instance"] = self.launch(fields)
+        if first["instance"].state == "terminated":
+            raise Refused("IdempotentInstanceTerminated", "The instance of this client token has been terminated.")
+        reply = {"instancesSet": [first["instance"].describe()]}
+        self.advance()
+        return reply
+
+    def describe_instances(self, fields):
+        now = time.monotonic()
+        visible = [each for each in self.instances.values() if each.visible_at <= now]
+        page, token = self.page(matching(fields, visible, Instance.attributes), fields.get("NextToken"),
+                                fields.get("MaxResults", 1000))
+        return {"nextToken": token, "reservationSet": [{"instancesSet": [each.describe()]} for each in page]}
+
+    def change(self, fields, transitions, reason=None):
+        """`transitions` maps each state in which the call is allowed to the next, or to None for no change."""
+        instance = self.instances.get(fields["InstanceId.1"])
+        if not instance or instance.visible_at > time.monotonic():
+            raise Refused("InvalidInstanceID.NotFound", f"The instance ID '{fields['InstanceId.1']}' does not exist")
+        if instance.state not in transitions:
+            raise Refused("IncorrectInstanceState", f"The instance is in the state '{instance.state}'.")
+        state = transitions[instance.state]
+        if state == "stopping" and instance.spot:
+            raise Refused("UnsupportedOperation", "You can't stop a Spot Instance of a one-time request.")
+        if state == "pending":
+            self.admit(instance.machine_type, instance.subnet, instance.spot)
+            instance.doom = self.fail_launches
+        if state:
+            self.enter(instance, state, reason)
+        reply = {"instancesSet": [{"instanceId": instance.id, "currentState": {"name": instance.state}}]}
+        self.advance()
+        return reply
+
+    def terminate_instances(self, fields):
+        live = dict.fromkeys(["pending", "running", "stopping", "stopped"], "shutting-down")
+        return self.change(fields, {**live, "shutting-down": None, "terminated": None}, "Client.UserInitiatedShutdown")
+
+    def start_instances(self, fields):
+        return self.change(fields, {"stopped": "pending", "pending": None, "running": None})
+
+    def stop_instances(self, fields):
+        return self.change(fields, {"running": "stopping", "stopping": None, "stopped": None},
+                           "Client.UserInitiatedShutdown")
+
+    def describe_volumes(self, fields):
+        found = matching(fields, self.volumes.values(),
+                         lambda volume: {"status": "in-use" if volume.instance else "available",
+                                         **tag_filters(volume.tags)})
+        page, token = self.page(found, fields.get("NextToken"), fields.get("MaxResults", 500))
+        return {"nextToken": token, "volumeSet": [
+            {"volumeId": each.id, "createTime": timestamp(each.created), "tagSet": tag_set(each.tags)}
+            for each in page]}
+
+    def delete_volume(self, fields):
+        volume = self.volumes.get(fields["VolumeId"])
+        if not volume or volume.instance:
+            raise Refused("VolumeInUse" if volume else "InvalidVolume.NotFound", "The volume cannot be deleted.")
+        del self.volumes[volume.id]
+        return {"return": "true"}

@@ -1,0 +1,95 @@
+"""What an EC2 region has on offer, and the calls that only describe it."""
+import fnmatch
+import itertools
+
+from clouds.aws_account import REGION, Refused
+
+IMAGE = "ami-0123456789abcdef0"
+SUBNETS = {"subnet-a": "us-east-1a", "subnet-b": "us-east-1b", "subnet-c": "us-east-1c"}
+VCPUS = {"g4dn.xlarge": 4, "g4dn.2xlarge": 8, "g4dn.4xlarge": 16, "g5.xlarge": 4, "g5.2xlarge": 8, "g5.12xlarge": 48,
+         "g6.xlarge": 4, "p4d.24xlarge": 96, "p5.48xlarge": 192, "m5.large": 2, "inf2.xlarge": 4}
+G_QUOTA, G_SPOT_QUOTA, P_QUOTA, P_SPOT_QUOTA = "L-DB2E81BA", "L-3819A6DF", "L-417A185B", "L-7212CCBC"
+QUOTAS = {("g", False): G_QUOTA, ("g", True): G_SPOT_QUOTA, ("p", False): P_QUOTA, ("p", True): P_SPOT_QUOTA,
+          ("m", False): "L-1216C47A", ("m", True): "L-34B43A08"}
+
+
+def numbered(fields, pattern):
+    """The values of a list, whose `pattern` has {} where the number goes."""
+    names = (pattern.format(number) for number in itertools.count(1))
+    return [fields[name] for name in itertools.takewhile(fields.__contains__, names)]
+
+
+def filters_of(fields):
+    return {name: numbered(fields, f"Filter.{number}.Value.{{}}")
+            for number, name in enumerate(numbered(fields, "Filter.{}.Name"), 1)}
+
+
+def matching(fields, items, attributes):
+    """attributes(item) maps the names of filters to the item's values."""
+    filters = filters_of(fields)
+    if sum(map(len, filters.values())) > 200:
+        raise Refused("FilterLimitExceeded", "The maximum number of filter values is 200.")
+
+    def matches(values):
+        return all((value := values.get(name) if name.startswith("tag:") else values[name]) is not None
+                   and any(fnmatch.fnmatchcase(value, pattern) for pattern in patterns)
+                   for name, patterns in filters.items())
+
+    return [item for item in items if matches(attributes(item))]
+
+
+class Catalog:
+    """Knobs:
+
+    images         id -> state
+    templates      name -> {"imageId": ..., "keeps_volume": bool, and whatever else launchTemplateData holds}
+    not_offered    pairs of type and zone
+    quotas         code -> vCPUs; one that is absent has only AWS's default, which is 0
+    """
+
+    def __init__(self):
+        self.images = {IMAGE: "available"}
+        self.templates = {"gpu": {"imageId": IMAGE}}
+        self.not_offered = set()
+        self.quotas = dict.fromkeys(QUOTAS.values(), 100000)
+
+    def template(self, name):
+        if name not in self.templates:
+            raise Refused("InvalidLaunchTemplateName.NotFoundException", f"The launch template {name} does not exist.")
+        return self.templates[name]
+
+    def image_state(self, image):
+        if image not in self.images:
+            raise Refused("InvalidAMIID.NotFound", f"The image id '[{image}]' does not exist")
+        return self.images[image]
+
+    def describe_images(self, fields):
+        return {"imagesSet": [{"imageId": each, "imageState": self.image_state(each)}
+                              for each in numbered(fields, "ImageId.{}")]}
+
+    def describe_launch_template_versions(self, fields):
+        return {"launchTemplateVersionSet": [{"launchTemplateData": self.template(fields["LaunchTemplateName"])}]}
+
+    def describe_subnets(self, fields):
+        return {"subnetSet": [{"subnetId": each, "availabilityZone": SUBNETS[each]}
+                              for each in matching(fields, SUBNETS, lambda subnet: {"subnet-id": subnet})]}
+
+    def describe_instance_types(self, fields):
+        if not 5 <= int(fields.get("MaxResults", 100)) <= 100:
+            raise Refused("InvalidMaxResults", "MaxResults must be between 5 and 100.")
+        return {"instanceTypeSet": [{"instanceType": each, "vCpuInfo": {"defaultVCpus": VCPUS[each]}}
+                                    for each in matching(fields, VCPUS, lambda name: {"instance-type": name})]}
+
+    def describe_instance_type_offerings(self, fields):
+        locations = {"region": [REGION], "availability-zone": SUBNETS.values()}[fields.get("LocationType", "region")]
+        offered = set(itertools.product(VCPUS, locations)) - self.not_offered
+        found = matching(fields, offered, lambda pair: {"instance-type": pair[0], "location": pair[1]})
+        return {"instanceTypeOfferingSet": [{"instanceType": name, "location": where} for name, where in found]}
+
+    def get_service_quota(self, fields):
+        if fields["ServiceCode"] != "ec2" or fields["QuotaCode"] not in self.quotas:
+            raise Refused("NoSuchResourceException", "The specified quota has no applied value.")
+        return {"Quota": {**fields, "Unit": "None", "Value": float(self.quotas[fields["QuotaCode"]])}}
+
+    def get_aws_default_service_quota(self, fields):
+        return {"Quota": {**fields, "Unit": "None", "Value": 0.0}}
