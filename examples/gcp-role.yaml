@@ -1,0 +1,35 @@
+# gcloud iam roles create gpuscale --project=PROJECT --file=gcp-role.yaml
+title: gpuscale
+description: Creates, watches and deletes GPU machines.
+stage: GA
+includedPermissions:
+# To watch machines and read quotas.
+- compute.globalOperations.list
+- compute.instances.get
+- compute.instances.list
+- compute.machineTypes.get
+- compute.projects.get
+- compute.regions.get
+# For targets with an image or a template.
+- compute.disks.create
+- compute.disks.setLabels
+- compute.images.useReadOnly
+- compute.instances.create
+- compute.instances.delete
+- compute.instances.setLabels
+- compute.instances.setMetadata
+- compute.instances.setServiceAccount
+- compute.subnetworks.use
+- compute.subnetworks.useExternalIp
+# For targets with a template.
+- compute.instanceTemplates.get
+- compute.instanceTemplates.useReadOnly
+- compute.instances.setTags
+# For targets with instances.
+- compute.instances.start
+- compute.instances.stop
+# For `gpuscale check --online`.
+- compute.acceleratorTypes.get
+- compute.images.get
+- compute.images.getFromFamily
+- compute.zones.get

@@ -1,0 +1,34 @@
+/* Authenticated calls to Compute Engine. Paths start after "compute/v1/". */
+#pragma once
+
+#include <pthread.h>
+
+#include "common/json.h"
+#include "providers/gcp/credentials.h"
+
+struct gcp {
+    struct provider_setup setup;
+    const char *project;  /* "projects/ID" */
+    pthread_mutex_t lock; /* for the rest */
+    TALLOC_CTX *token_arena;
+    struct gcp_token token;
+    int64_t renew_at_ms;
+};
+
+void *gcp_open(TALLOC_CTX *owner, const struct provider_setup *setup);
+
+/* The reply to a request to any of Google's APIs. NULL on failure. */
+const cJSON *gcp_send(struct gcp *gcp, TALLOC_CTX *arena, const struct http_request *request, struct error *err);
+/* The resource, which must be of this kind, as in "compute#zone". NULL on failure, which is never
+ * ERR_UNKNOWN_OUTCOME, since reading changes nothing. */
+const cJSON *gcp_get(struct gcp *gcp, TALLOC_CTX *arena, const char *path, const char *kind, struct error *err);
+/* True once an operation has begun. It may still fail. `body` may be NULL. */
+bool gcp_change(struct gcp *gcp, TALLOC_CTX *arena, const char *method, const char *path, const cJSON *body,
+                struct error *err);
+
+/* "projects/ID/zones/ZONE/COLLECTION/NAME" */
+const char *gcp_zonal(const struct gcp *gcp, TALLOC_CTX *arena, const char *zone, const char *collection,
+                      const char *name);
+/* What follows the last '/' of a resource's URL, or all of a bare name. NULL stays NULL. */
+const char *gcp_basename(const char *url);
+const char *gcp_region_of(TALLOC_CTX *arena, const char *zone);

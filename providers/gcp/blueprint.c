@@ -1,0 +1,62 @@
+#include "providers/gcp/blueprint.h"
+
+#include "common/text.h"
+#include "providers/gcp/instance.h"
+
+static const char *global_path(const struct gcp *gcp, TALLOC_CTX *arena, const char *collection, const char *name)
+{
+    if (!name || text_after(name, "projects/"))
+        return name;
+    return arena_printf(arena, "%s/global/%s/%s", gcp->project, collection, name);
+}
+
+/* An instance and a template's properties spell these alike. */
+static bool inherit(struct gcp_blueprint *blueprint, const cJSON *source, struct error *err)
+{
+    const cJSON *attached = cJSON_GetArrayItem(json_array(source, "guestAccelerators"), 0);
+    const char *machine_type = gcp_basename(json_string(source, "machineType"));
+
+    if (!machine_type)
+        return error_set(err, ERR_UNREACHABLE, "the reply names no machine type");
+    blueprint->machine_type = text_or(blueprint->machine_type, machine_type);
+    blueprint->spot |= gcp_is_spot(source);
+    if (!blueprint->accelerator && json_number(attached, "acceleratorCount", &blueprint->accelerator_count))
+        blueprint->accelerator = gcp_basename(json_string(attached, "acceleratorType"));
+    return true;
+}
+
+static bool read_template(struct gcp *gcp, TALLOC_CTX *arena, const struct target_spec *spec, struct gcp_blueprint *out,
+                          struct error *err)
+{
+    const cJSON *template = gcp_get(gcp, arena, out->template_path, "compute#instanceTemplate", err);
+
+    out->template = json_member(template, "properties");
+    if (!template || !inherit(out, out->template, err))
+        return error_wrap(err, "template %s", gcp_basename(out->template_path));
+    if (out->spot && !spec->spot)
+        return error_set(err, ERR_INVALID, "template %s makes Spot machines: set spot = true on its target",
+                         gcp_basename(out->template_path));
+    return true;
+}
+
+bool gcp_blueprint_read(struct gcp *gcp, TALLOC_CTX *arena, const struct target_spec *spec, struct gcp_blueprint *out,
+                        struct error *err)
+{
+    const struct gcp_target *target = spec->settings;
+
+    if (spec->instances.count) {
+        const cJSON *first = gcp_instance_find(gcp, arena, &spec->places, spec->instances.items[0], err);
+
+        *out = (struct gcp_blueprint){ 0 };
+        return first && inherit(out, first, err);
+    }
+    *out = (struct gcp_blueprint){
+        .template_path = global_path(gcp, arena, "instanceTemplates", target->template),
+        .image_path = global_path(gcp, arena, "images", target->image),
+        .machine_type = spec->machine_type,
+        .accelerator = target->accelerator,
+        .accelerator_count = (double)target->accelerator_count,
+        .spot = spec->spot,
+    };
+    return !target->template || read_template(gcp, arena, spec, out, err);
+}

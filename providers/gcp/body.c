@@ -1,0 +1,171 @@
+/* Whatever the body sets replaces the template's member whole, so each such member starts as a copy of it. */
+#include "providers/gcp/body.h"
+
+#include <string.h>
+
+#include "common/file.h"
+#include "common/text.h"
+
+#define SCRIPT_LIMIT KIB(256)
+
+struct draft {
+    TALLOC_CTX *arena;
+    const struct create_request *request;
+    const struct gcp_target *target;
+    const struct gcp_blueprint *blueprint;
+    cJSON *body;
+};
+
+static void set_string(cJSON *object, const char *key, const char *text)
+{
+    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
+    json_add_string(object, key, text);
+}
+
+static void set_bool(cJSON *object, const char *key, bool value)
+{
+    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
+    cJSON_AddBoolToObject(object, key, value);
+}
+
+/* A template gives bare names where an instance needs the zone's resource. */
+static void set_zonal(const struct draft *draft, cJSON *object, const char *key, const char *collection,
+                      const char *name)
+{
+    if (name && !strchr(name, '/'))
+        set_string(object, key, arena_printf(draft->arena, "zones/%s/%s/%s", draft->request->place, collection, name));
+}
+
+static cJSON *inherit_object(const struct draft *draft, const char *key)
+{
+    const cJSON *original = json_member(draft->blueprint->template, key);
+    cJSON *copy = must_allocate(cJSON_IsObject(original) ? cJSON_Duplicate(original, true) : cJSON_CreateObject());
+
+    cJSON_AddItemToObject(draft->body, key, copy);
+    return copy;
+}
+
+static void add_mark(const struct draft *draft, cJSON *labels)
+{
+    set_string(labels, LABEL_CLUSTER, draft->request->mark.cluster);
+    set_string(labels, LABEL_INSTALLATION, draft->request->mark.installation);
+    set_string(labels, LABEL_POOL, draft->request->pool);
+}
+
+static void add_startup_script(const struct draft *draft)
+{
+    cJSON *items = cJSON_AddArrayToObject(cJSON_AddObjectToObject(draft->body, "metadata"), "items");
+    cJSON *script = json_append_object(items);
+    const cJSON *item;
+
+    json_add_string(script, "key", "startup-script");
+    json_add_string(script, "value", draft->request->startup_script);
+    cJSON_ArrayForEach(item, json_array(json_member(draft->blueprint->template, "metadata"), "items"))
+        if (!text_equal(json_string(item, "key"), "startup-script"))
+            cJSON_AddItemToArray(items, must_allocate(cJSON_Duplicate(item, true)));
+}
+
+static void add_scheduling(const struct draft *draft)
+{
+    cJSON *scheduling = inherit_object(draft, "scheduling");
+
+    set_string(scheduling, "onHostMaintenance", "TERMINATE"); /* a machine with a GPU cannot migrate */
+    if (!draft->blueprint->spot)
+        return;
+    set_string(scheduling, "provisioningModel", "SPOT");
+    set_string(scheduling, "instanceTerminationAction", "DELETE"); /* a stopped one would pay for its disks */
+    set_bool(scheduling, "automaticRestart", false);
+}
+
+static void add_accelerator(const struct draft *draft)
+{
+    cJSON *accelerator = json_append_object(cJSON_AddArrayToObject(draft->body, "guestAccelerators"));
+
+    set_zonal(draft, accelerator, "acceleratorType", "acceleratorTypes", draft->target->accelerator);
+    json_add_integer(accelerator, "acceleratorCount", draft->target->accelerator_count);
+}
+
+/* A disk that is made for the machine goes with it. One that existed before never does. */
+static void add_template_disks(const struct draft *draft)
+{
+    cJSON *disks = cJSON_AddArrayToObject(draft->body, "disks");
+    const cJSON *original;
+
+    cJSON_ArrayForEach(original, json_array(draft->blueprint->template, "disks")) {
+        cJSON *disk = must_allocate(cJSON_Duplicate(original, true));
+        cJSON *parameters = json_member(disk, "initializeParams");
+
+        cJSON_AddItemToArray(disks, disk);
+        cJSON_DeleteItemFromObjectCaseSensitive(disk, "kind");
+        cJSON_DeleteItemFromObjectCaseSensitive(disk, "index");
+        set_bool(disk, "autoDelete", !json_string(disk, "source"));
+        set_zonal(draft, disk, "source", "disks", json_string(disk, "source"));
+        set_zonal(draft, parameters, "diskType", "diskTypes", json_string(parameters, "diskType"));
+    }
+}
+
+static void add_boot_disk(const struct draft *draft)
+{
+    cJSON *disk = json_append_object(cJSON_AddArrayToObject(draft->body, "disks"));
+    cJSON *parameters = cJSON_AddObjectToObject(disk, "initializeParams");
+
+    set_bool(disk, "boot", true);
+    set_bool(disk, "autoDelete", true);
+    set_string(parameters, "sourceImage", draft->blueprint->image_path);
+    set_zonal(draft, parameters, "diskType", "diskTypes", text_or(draft->target->disk_type, "pd-balanced"));
+    if (draft->target->disk_size_gb)
+        set_string(parameters, "diskSizeGb", arena_printf(draft->arena, "%d", (int)draft->target->disk_size_gb));
+    add_mark(draft, cJSON_AddObjectToObject(parameters, "labels"));
+}
+
+static void add_network(const struct draft *draft)
+{
+    cJSON *interface = json_append_object(cJSON_AddArrayToObject(draft->body, "networkInterfaces"));
+    const char *region = gcp_region_of(draft->arena, draft->request->place);
+    const char *subnet = draft->target->subnet;
+
+    if (!subnet)
+        set_string(interface, "network", "global/networks/default");
+    else if (strchr(subnet, '/'))
+        set_string(interface, "subnetwork", subnet);
+    else
+        set_string(interface, "subnetwork", arena_printf(draft->arena, "regions/%s/subnetworks/%s", region, subnet));
+    if (!draft->target->private_only)
+        set_string(json_append_object(cJSON_AddArrayToObject(interface, "accessConfigs")), "type", "ONE_TO_ONE_NAT");
+}
+
+static void add_service_account(const struct draft *draft)
+{
+    cJSON *account = json_append_object(cJSON_AddArrayToObject(draft->body, "serviceAccounts"));
+
+    set_string(account, "email", draft->target->service_account);
+    cJSON_AddItemToArray(cJSON_AddArrayToObject(account, "scopes"), cJSON_CreateString(GCP_SCOPE));
+}
+
+cJSON *gcp_create_body(TALLOC_CTX *arena, const struct create_request *request, const struct gcp_blueprint *blueprint,
+                       struct error *err)
+{
+    const struct draft draft = { arena, request, request->target->settings, blueprint, json_object_new(arena) };
+
+    if (request->startup_script && strlen(request->startup_script) > SCRIPT_LIMIT) {
+        error_set(err, ERR_INVALID, "the startup script is longer than the 256 KiB that Compute Engine takes");
+        return NULL;
+    }
+    set_string(draft.body, "name", request->name);
+    set_zonal(&draft, draft.body, "machineType", "machineTypes", blueprint->machine_type);
+    add_mark(&draft, inherit_object(&draft, "labels"));
+    add_scheduling(&draft);
+    if (request->startup_script)
+        add_startup_script(&draft);
+    if (draft.target->accelerator)
+        add_accelerator(&draft);
+    if (draft.target->service_account)
+        add_service_account(&draft);
+    if (blueprint->template) {
+        add_template_disks(&draft);
+    } else {
+        add_boot_disk(&draft);
+        add_network(&draft);
+    }
+    return draft.body;
+}

@@ -1,0 +1,70 @@
+#include "common/text.h"
+#include "providers/gcp/body.h"
+#include "providers/gcp/instance.h"
+#include "providers/gcp/list.h"
+#include "providers/gcp/quotas.h"
+#include "providers/gcp/rehearse.h"
+
+static bool insert(struct gcp *gcp, TALLOC_CTX *arena, const struct create_request *request,
+                   const struct gcp_blueprint *blueprint, const cJSON *body, struct error *err)
+{
+    char *query = arena_strdup(arena, "");
+
+    http_add_field(&query, "requestId", request->token);
+    if (blueprint->template_path)
+        http_add_field(&query, "sourceInstanceTemplate", blueprint->template_path);
+    return gcp_change(gcp, arena, "POST",
+                      arena_printf(arena, "%s/zones/%s/instances?%s", gcp->project, request->place, query), body, err);
+}
+
+/* Google does not say how long it remembers a token. After that, a resend is refused for its name. */
+static bool created_before(struct gcp *gcp, TALLOC_CTX *arena, const struct create_request *request, struct error *err)
+{
+    struct error reading;
+    const cJSON *resource = gcp_instance_get(gcp, arena, request->place, request->name, &reading);
+    const cJSON *labels = json_member(resource, "labels");
+
+    if (!resource && reading.cls != ERR_NOT_FOUND)
+        err->cls = ERR_UNKNOWN_OUTCOME;
+    return text_equal(json_string(labels, LABEL_CLUSTER), request->mark.cluster) &&
+           text_equal(json_string(labels, LABEL_INSTALLATION), request->mark.installation);
+}
+
+static bool gcp_create(void *cloud, TALLOC_CTX *arena, const struct create_request *request, const char **out_id,
+                       struct error *err)
+{
+    struct gcp_blueprint blueprint;
+    const cJSON *body = NULL;
+
+    if (gcp_blueprint_read(cloud, arena, request->target, &blueprint, err))
+        body = gcp_create_body(arena, request, &blueprint, err);
+    if (body && (insert(cloud, arena, request, &blueprint, body, err) ||
+                 (err->cls == ERR_INVALID && created_before(cloud, arena, request, err)))) {
+        *out_id = gcp_instance_id(arena, request->place, request->name);
+        return true;
+    }
+    if (err->cls == ERR_NOT_FOUND) /* the target names something that does not exist */
+        err->cls = ERR_INVALID;
+    return false;
+}
+
+const struct provider gcp_provider = {
+    .name = "gcp",
+    .doc = "Google Compute Engine.",
+    .options = gcp_options,
+    .target_options = gcp_target_options,
+    .settings_size = sizeof(struct gcp_settings),
+    .target_settings_size = sizeof(struct gcp_target),
+    .idempotent = true,
+    .check = gcp_check,
+    .check_target = gcp_check_target,
+    .places = gcp_places,
+    .open = gcp_open,
+    .list = gcp_list,
+    .create = gcp_create,
+    .destroy = gcp_destroy,
+    .start = gcp_start,
+    .stop = gcp_stop,
+    .quotas = gcp_quotas,
+    .rehearse = gcp_rehearse,
+};

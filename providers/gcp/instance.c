@@ -1,0 +1,128 @@
+#include "providers/gcp/instance.h"
+
+#include <string.h>
+
+#include "common/text.h"
+
+const char *gcp_instance_id(TALLOC_CTX *arena, const char *zone, const char *name)
+{
+    return arena_printf(arena, "%s/%s", zone, name);
+}
+
+const char *gcp_machine_zone(TALLOC_CTX *arena, const struct machine_ref *machine)
+{
+    const char *slash = machine->id ? strchr(machine->id, '/') : NULL;
+
+    return slash ? arena_strndup(arena, machine->id, (size_t)(slash - machine->id)) : machine->place;
+}
+
+static enum instance_state state_of(const char *status)
+{
+    static const struct {
+        const char *status;
+        enum instance_state state;
+    } states[] = {
+        { "PENDING", INSTANCE_STARTING },    { "PROVISIONING", INSTANCE_STARTING },
+        { "STAGING", INSTANCE_STARTING },    { "STOPPING", INSTANCE_STOPPING },
+        { "SUSPENDING", INSTANCE_STOPPING }, { "DEPROVISIONING", INSTANCE_STOPPING },
+        { "TERMINATED", INSTANCE_STOPPED },  { "STOPPED", INSTANCE_STOPPED },
+        { "SUSPENDED", INSTANCE_STOPPED },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(states); i++)
+        if (text_equal(status, states[i].status))
+            return states[i].state;
+    return INSTANCE_RUNNING; /* REPAIRING or a new status too: it may cost money, and its listeners tell if it works */
+}
+
+static const char *address_of(const cJSON *resource)
+{
+    const cJSON *interface = cJSON_GetArrayItem(json_array(resource, "networkInterfaces"), 0);
+    const cJSON *external = cJSON_GetArrayItem(json_array(interface, "accessConfigs"), 0);
+
+    return text_or(json_string(external, "natIP"), json_string(interface, "networkIP"));
+}
+
+bool gcp_is_spot(const cJSON *resource)
+{
+    const cJSON *scheduling = json_member(resource, "scheduling");
+
+    return text_equal(json_string(scheduling, "provisioningModel"), "SPOT") ||
+           cJSON_IsTrue(json_member(scheduling, "preemptible"));
+}
+
+bool gcp_instance_read(TALLOC_CTX *arena, const char *cluster, const char *zone, const cJSON *resource,
+                       struct instance *out, struct error *err)
+{
+    const char *name = json_string(resource, "name");
+    const char *status = json_string(resource, "status");
+    const cJSON *labels = json_member(resource, "labels");
+
+    if (!name || !status)
+        return error_set(err, ERR_UNREACHABLE, "an instance in the reply has no name or no status");
+    *out = (struct instance){
+        .id = gcp_instance_id(arena, zone, name),
+        .name = arena_strdup(arena, name),
+        .state = state_of(status),
+        .pool = arena_strdup(arena, json_string(labels, LABEL_POOL)),
+        .machine_type = arena_strdup(arena, gcp_basename(json_string(resource, "machineType"))),
+        .place = arena_strdup(arena, zone),
+        .address = arena_strdup(arena, address_of(resource)),
+        .spot = gcp_is_spot(resource),
+        .detail = arena_strdup(arena, text_or(json_string(resource, "statusMessage"), status)),
+    };
+    if (text_equal(json_string(labels, LABEL_CLUSTER), cluster))
+        out->installation = arena_strdup(arena, text_or(json_string(labels, LABEL_INSTALLATION), ""));
+    return true;
+}
+
+const cJSON *gcp_instance_get(struct gcp *gcp, TALLOC_CTX *arena, const char *zone, const char *name, struct error *err)
+{
+    return gcp_get(gcp, arena, gcp_zonal(gcp, arena, zone, "instances", name), "compute#instance", err);
+}
+
+const cJSON *gcp_instance_find(struct gcp *gcp, TALLOC_CTX *arena, const struct strings *zones, const char *name,
+                               struct error *err)
+{
+    ARRAY_EACH(zone, zones) {
+        const cJSON *resource = gcp_instance_get(gcp, arena, *zone, name, err);
+
+        if (resource || err->cls != ERR_NOT_FOUND)
+            return resource;
+    }
+    error_set(err, ERR_NOT_FOUND, "none of the target's zones has an instance %s", name);
+    return NULL;
+}
+
+static bool act(struct gcp *gcp, TALLOC_CTX *arena, const struct machine_ref *machine, const char *method,
+                const char *suffix, struct error *err)
+{
+    const char *zone = gcp_machine_zone(arena, machine);
+
+    if (!zone)
+        return error_set(err, ERR_INVALID, "the zone of %s is not known", machine->name);
+
+    const char *path = arena_printf(arena, "%s%s", gcp_zonal(gcp, arena, zone, "instances", machine->name), suffix);
+
+    return gcp_change(gcp, arena, method, path, NULL, err) || err->cls == ERR_NOT_FOUND;
+}
+
+bool gcp_destroy(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err)
+{
+    if (machine->borrowed)
+        return error_set(err, ERR_INVALID, "%s was not created by gpuscale, which never deletes it", machine->name);
+    return act(cloud, arena, machine, "DELETE", "", err);
+}
+
+bool gcp_start(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err)
+{
+    const char *suffix = machine->token ? arena_printf(arena, "/start?requestId=%s", machine->token) : "/start";
+
+    return act(cloud, arena, machine, "POST", suffix, err);
+}
+
+bool gcp_stop(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err)
+{
+    /* Without this, a machine with Local SSD refuses to stop and goes on costing money. */
+    return act(cloud, arena, machine, "POST", "/stop?discardLocalSsd=true", err);
+}

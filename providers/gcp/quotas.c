@@ -1,0 +1,159 @@
+#include "providers/gcp/quotas.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "common/map.h"
+#include "common/text.h"
+#include "providers/gcp/blueprint.h"
+
+struct reading {
+    struct gcp *gcp;
+    TALLOC_CTX *arena;
+    struct map *resources; /* by path: targets share regions and machine types */
+    struct quota_report *report;
+};
+
+/* A region or the whole project, as one target's machines in one zone draw on it. */
+struct scope {
+    const char *name;
+    const cJSON *resource;
+    const struct target_spec *target;
+    const char *zone;
+};
+
+static const cJSON *get_once(const struct reading *reading, const char *path, const char *kind, struct error *err)
+{
+    const cJSON *resource = map_get(reading->resources, path);
+
+    if (!resource && (resource = gcp_get(reading->gcp, reading->arena, path, kind, err)))
+        map_put(reading->resources, path, (void *)resource);
+    return resource;
+}
+
+/* False for a metric that is missing or has no limit. */
+static bool find_quota(const struct scope *scope, const char *metric, struct quota *out)
+{
+    const cJSON *quota;
+
+    cJSON_ArrayForEach(quota, json_array(scope->resource, "quotas"))
+        if (text_equal(json_string(quota, "metric"), metric))
+            return json_number(quota, "limit", &out->limit) && json_number(quota, "usage", &out->used) &&
+                   out->limit >= 0;
+    return false;
+}
+
+static void add_need(const struct reading *reading, const struct scope *scope, const char *metric, const char *unit,
+                     double units)
+{
+    struct quota quota = { .name = arena_printf(reading->arena, "%s/%s", scope->name, metric), .unit = unit };
+
+    if (!find_quota(scope, metric, &quota))
+        return;
+    *ARRAY_PUSH(reading->arena, &reading->report->needs) =
+        (struct quota_need){ .target = scope->target, .place = scope->zone, .quota = quota.name, .units = units };
+    ARRAY_EACH(other, &reading->report->quotas)
+        if (text_equal(other->name, quota.name))
+            return;
+    quota.remedy = arena_printf(reading->arena, "at https://console.cloud.google.com/iam-admin/quotas?project=%s",
+                                gcp_basename(reading->gcp->project));
+    *ARRAY_PUSH(reading->arena, &reading->report->quotas) = quota;
+}
+
+/* Spot machines draw on the standard quota until the project is given a preemptible one. */
+static const char *market_metric(TALLOC_CTX *arena, const struct scope *region, const char *standard, bool spot)
+{
+    const char *preemptible = arena_printf(arena, "PREEMPTIBLE_%s", standard);
+    struct quota quota;
+
+    return spot && find_quota(region, preemptible, &quota) && quota.limit > 0 ? preemptible : standard;
+}
+
+/* From "nvidia-tesla-t4" to "NVIDIA_T4_GPUS". Only the A100's quotas tell its memory sizes apart. */
+static const char *gpu_metric(TALLOC_CTX *arena, const char *accelerator)
+{
+    const char *model = text_or(text_after(accelerator, "nvidia-tesla-"), text_after(accelerator, "nvidia-"));
+    char *name = arena_strdup(arena, text_or(model, accelerator));
+    char *last_word = strrchr(name, '-');
+
+    if (last_word && strstr(last_word, "gb") && !text_after(name, "a100"))
+        *last_word = '\0';
+    for (char *letter = name; *letter; letter++)
+        *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+    return arena_printf(arena, "NVIDIA_%s_GPUS", name);
+}
+
+static void add_needs(const struct reading *reading, const struct scope *region, const struct scope *project,
+                      const struct gcp_blueprint *blueprint, const cJSON *machine_type)
+{
+    const struct gcp_target *target = region->target->settings;
+    const cJSON *built_in = cJSON_GetArrayItem(json_array(machine_type, "accelerators"), 0);
+    const char *model = text_or(json_string(built_in, "guestAcceleratorType"), blueprint->accelerator);
+    double gpus = blueprint->accelerator_count;
+    double cpus = 0;
+
+    json_number(built_in, "guestAcceleratorCount", &gpus);
+    if (model) {
+        const char *metric = market_metric(reading->arena, region, gpu_metric(reading->arena, model), blueprint->spot);
+
+        add_need(reading, region, text_or(target->gpu_quota, metric), "GPUs", gpus);
+        add_need(reading, project, "GPUS_ALL_REGIONS", "GPUs", gpus);
+    }
+    /* The series with GPUs built in need no CPU quota. */
+    if (model && !built_in && json_number(machine_type, "guestCpus", &cpus)) {
+        add_need(reading, region, market_metric(reading->arena, region, "CPUS", blueprint->spot), "vCPUs", cpus);
+        add_need(reading, project, "CPUS_ALL_REGIONS", "vCPUs", cpus);
+    }
+}
+
+static bool read_zone(const struct reading *reading, const struct scope *project, const struct gcp_blueprint *blueprint,
+                      struct error *err)
+{
+    TALLOC_CTX *arena = reading->arena;
+    const char *type_path = gcp_zonal(reading->gcp, arena, project->zone, "machineTypes", blueprint->machine_type);
+    const cJSON *machine_type = get_once(reading, type_path, "compute#machineType", err);
+    struct scope region = { gcp_region_of(arena, project->zone), NULL, project->target, project->zone };
+
+    if (!machine_type)
+        return false;
+    region.resource = get_once(reading, arena_printf(arena, "%s/regions/%s", reading->gcp->project, region.name),
+                               "compute#region", err);
+    if (region.resource)
+        add_needs(reading, &region, project, blueprint, machine_type);
+    return region.resource;
+}
+
+/* A target that names something wrong is refused when it is used. It must not hide the quotas of the others. */
+static bool target_at_fault(const struct error *err)
+{
+    return err->cls == ERR_NOT_FOUND || err->cls == ERR_INVALID;
+}
+
+static bool read_target(const struct reading *reading, const cJSON *project, const struct target_spec *target,
+                        struct error *err)
+{
+    struct gcp_blueprint blueprint;
+
+    if (!gcp_blueprint_read(reading->gcp, reading->arena, target, &blueprint, err))
+        return target_at_fault(err);
+    ARRAY_EACH(zone, &target->places)
+        if (!read_zone(reading, &(struct scope){ "global", project, target, *zone }, &blueprint, err) &&
+            !target_at_fault(err))
+            return false;
+    return true;
+}
+
+bool gcp_quotas(void *cloud, TALLOC_CTX *arena, const struct target_specs *targets, struct quota_report *out,
+                struct error *err)
+{
+    const struct reading reading = { cloud, arena, map_new(arena, 0), out };
+    const char *path = arena_printf(arena, "%s?fields=kind,quotas", reading.gcp->project);
+    const cJSON *project = gcp_get(cloud, arena, path, "compute#project", err);
+
+    if (!project)
+        return false;
+    ARRAY_EACH(target, targets)
+        if (!read_target(&reading, project, *target, err))
+            return false;
+    return true;
+}

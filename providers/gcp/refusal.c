@@ -1,0 +1,88 @@
+#include "providers/gcp/refusal.h"
+
+#include <string.h>
+
+#include "common/text.h"
+
+/* The first row whose word is part of any code in the error decides. The order matters: a limit on concurrent
+ * operations calls itself a quota, and a stock-out may come as a 429. */
+static const struct {
+    const char *word;
+    enum error_class cls;
+} classes[] = {
+    { "RESOURCE_POOL_EXHAUSTED", ERR_NO_CAPACITY },
+    { "RESOURCE_AVAILABILITY", ERR_NO_CAPACITY },
+    { "insufficientCapacity", ERR_NO_CAPACITY },
+    { "IP_SPACE_EXHAUSTED", ERR_NO_CAPACITY },
+    { "UNSUPPORTED_OPERATION", ERR_NO_CAPACITY }, /* preempted while it was being created */
+    { "rateLimitExceeded", ERR_THROTTLED },
+    { "RATE_LIMIT_EXCEEDED", ERR_THROTTLED },
+    { "RATE_EXCEEDED", ERR_THROTTLED },
+    { "CONCURRENT_OPERATIONS", ERR_THROTTLED },
+    { "resourceNotReady", ERR_THROTTLED },
+    { "RESOURCE_NOT_READY", ERR_THROTTLED },
+    { "quotaExceeded", ERR_QUOTA },
+    { "QUOTA_EXCEEDED", ERR_QUOTA },
+    { "PERMISSIONS_ERROR", ERR_DENIED },
+    { "CONDITION_NOT_MET", ERR_DENIED },
+};
+
+static bool mentions(const cJSON *entries, const char *word)
+{
+    const cJSON *entry;
+
+    cJSON_ArrayForEach(entry, entries)
+        if (strcasestr(text_or(json_string(entry, "code"), text_or(json_string(entry, "reason"), "")), word))
+            return true;
+    return false;
+}
+
+static enum error_class class_of(const cJSON *error, double status)
+{
+    for (size_t i = 0; i < COUNT_OF(classes); i++)
+        if (mentions(json_array(error, "errors"), classes[i].word) ||
+            mentions(json_array(error, "details"), classes[i].word))
+            return classes[i].cls;
+    if (status == 401 || status == 403)
+        return ERR_DENIED;
+    if (status == 404)
+        return ERR_NOT_FOUND;
+    if (status == 429)
+        return ERR_THROTTLED;
+    return status >= 400 && status < 500 && status != 408 && status != 499 ? ERR_INVALID : ERR_UNKNOWN_OUTCOME;
+}
+
+/* Google quotes the value that it rejects, and a startup script may hold secrets. */
+static const char *without_secrets(const char *message)
+{
+    return strstr(message, "resource.metadata") ? "the startup script or other metadata was rejected" : message;
+}
+
+bool gcp_refusal(long status, const cJSON *reply, struct error *err)
+{
+    const cJSON *error = json_member(reply, "error");
+    const char *message = json_string(error, "message");
+
+    if (!message)
+        return error_set(err, ERR_UNKNOWN_OUTCOME, "HTTP %ld, with a body that is not Google's", status);
+    return error_set(err, class_of(error, (double)status), "%.330s (HTTP %ld)", without_secrets(message), status);
+}
+
+bool gcp_operation_failed(const cJSON *operation, struct error *err)
+{
+    const cJSON *error = json_member(operation, "error");
+    const cJSON *first = cJSON_GetArrayItem(json_array(error, "errors"), 0);
+    double status = 400;
+
+    if (!error || !text_equal(json_string(operation, "status"), "DONE"))
+        return false;
+    json_number(operation, "httpErrorStatusCode", &status);
+
+    enum error_class cls = class_of(error, status);
+
+    /* An internal error that ended the operation is worth another try, later. */
+    error_set(err, cls == ERR_UNKNOWN_OUTCOME ? ERR_THROTTLED : cls, "%.60s: %s",
+              text_or(json_string(first, "code"), "failed"),
+              without_secrets(text_or(json_string(first, "message"), "no reason was given")));
+    return true;
+}

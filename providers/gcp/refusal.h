@@ -1,0 +1,9 @@
+/* Google's errors, in our classes. */
+#pragma once
+
+#include "common/json.h"
+
+/* Explains an HTTP error whose body is `reply`, or NULL if that was no JSON. Returns false. */
+bool gcp_refusal(long status, const cJSON *reply, struct error *err);
+/* Whether the operation has ended in failure, which it then explains. That is never ERR_UNKNOWN_OUTCOME. */
+bool gcp_operation_failed(const cJSON *operation, struct error *err);

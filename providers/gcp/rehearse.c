@@ -1,0 +1,159 @@
+/* Compute Engine has no dry run, so this reads each thing that a create names, and asks what we may do. */
+#include "providers/gcp/rehearse.h"
+
+#include <string.h>
+
+#include "common/log.h"
+#include "common/text.h"
+#include "providers/gcp/body.h"
+#include "providers/gcp/instance.h"
+
+#define ROLE_ADVICE "grant the role in examples/gcp-role.yaml"
+
+static const char *const to_watch[] = { "compute.instances.list", "compute.instances.get",
+                                        "compute.globalOperations.list", "compute.regions.get", NULL };
+static const char *const to_create[] = { "compute.instances.create",    "compute.instances.delete",
+                                         "compute.instances.setLabels", "compute.instances.setMetadata",
+                                         "compute.disks.create",        NULL };
+static const char *const to_borrow[] = { "compute.instances.start", "compute.instances.stop", NULL };
+
+/* Adds how to mend the error: with `advice`, if something does not exist. */
+static bool advise(struct error *err, const char *advice)
+{
+    if (err->cls == ERR_DENIED)
+        return error_set(err, ERR_DENIED, "%s; " ROLE_ADVICE, err->text);
+    if (err->cls == ERR_NOT_FOUND || err->cls == ERR_INVALID)
+        return error_set(err, ERR_INVALID, "%s; %s", err->text, advice);
+    return false;
+}
+
+static bool exists(struct gcp *gcp, TALLOC_CTX *arena, const char *path, const char *kind, const char *advice,
+                   struct error *err)
+{
+    return gcp_get(gcp, arena, path, kind, err) || advise(err, advice);
+}
+
+static bool check_credentials(struct gcp *gcp, TALLOC_CTX *arena, struct error *err)
+{
+    struct gcp_token token;
+
+    if (gcp_token_fetch(&gcp->setup, arena, &token, err))
+        return true;
+    if (strstr(err->text, "invalid_grant"))
+        error_set(err, err->cls, "%s; make a new key or log in again, and check this machine's clock", err->text);
+    return false;
+}
+
+static bool holds(const cJSON *granted, const char *permission)
+{
+    const cJSON *each;
+
+    cJSON_ArrayForEach(each, granted)
+        if (text_equal(cJSON_GetStringValue(each), permission))
+            return true;
+    return false;
+}
+
+static const cJSON *test_permissions(struct gcp *gcp, TALLOC_CTX *arena, const cJSON *question, struct error *err)
+{
+    const char *root = text_or(gcp->setup.endpoint, "https://cloudresourcemanager.googleapis.com");
+    const struct http_request request = {
+        .url = arena_printf(arena, "%s/v1/%s:testIamPermissions", root, gcp->project),
+        .body = json_print(arena, question),
+    };
+
+    return gcp_send(gcp, arena, &request, err);
+}
+
+static bool check_permissions(struct gcp *gcp, TALLOC_CTX *arena, const struct target_spec *target, struct error *err)
+{
+    const char *const *const groups[] = { to_watch, target->instances.count ? to_borrow : to_create };
+    cJSON *question = json_object_new(arena);
+    cJSON *wanted = cJSON_AddArrayToObject(question, "permissions");
+    char *missing = arena_strdup(arena, "");
+    const cJSON *each;
+
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        for (const char *const *permission = groups[i]; *permission; permission++)
+            cJSON_AddItemToArray(wanted, must_allocate(cJSON_CreateString(*permission)));
+
+    const cJSON *answer = test_permissions(gcp, arena, question, err);
+
+    if (!answer && err->cls == ERR_DENIED) { /* machines can be run without that API */
+        log_warning("provider %s: permissions were not checked: %s", gcp->setup.name, err->text);
+        return true;
+    }
+    if (!answer)
+        return error_wrap(err, "checking permissions");
+    cJSON_ArrayForEach(each, wanted)
+        if (!holds(json_array(answer, "permissions"), each->valuestring))
+            arena_append(&missing, "%s%s", *missing ? ", " : "", each->valuestring);
+    return !*missing ||
+           error_set(err, ERR_DENIED, "the credentials lack %s on %s; " ROLE_ADVICE, missing, gcp->project);
+}
+
+static bool check_zones(struct gcp *gcp, TALLOC_CTX *arena, const struct strings *zones, struct error *err)
+{
+    ARRAY_EACH(zone, zones)
+        if (!exists(gcp, arena, arena_printf(arena, "%s/zones/%s", gcp->project, *zone), "compute#zone",
+                    "`gcloud compute zones list` shows the zones", err))
+            return false;
+    return true;
+}
+
+static bool check_instances(struct gcp *gcp, TALLOC_CTX *arena, const struct target_spec *target, struct error *err)
+{
+    ARRAY_EACH(name, &target->instances)
+        if (!gcp_instance_find(gcp, arena, &target->places, *name, err))
+            return advise(err, "`gcloud compute instances list` shows names and zones");
+    return true;
+}
+
+static bool check_offered(struct gcp *gcp, TALLOC_CTX *arena, const struct gcp_blueprint *blueprint, const char *zone,
+                          struct error *err)
+{
+    return exists(gcp, arena, gcp_zonal(gcp, arena, zone, "machineTypes", blueprint->machine_type),
+                  "compute#machineType", "`gcloud compute machine-types list` shows which zones offer it", err) &&
+           (!blueprint->accelerator ||
+            exists(gcp, arena, gcp_zonal(gcp, arena, zone, "acceleratorTypes", blueprint->accelerator),
+                   "compute#acceleratorType", "`gcloud compute accelerator-types list` shows which zones offer it",
+                   err));
+}
+
+/* A template keeps the address of its image after the image is deleted. */
+static const char *image_of(const struct gcp_blueprint *blueprint)
+{
+    const cJSON *boot = cJSON_GetArrayItem(json_array(blueprint->template, "disks"), 0);
+    const char *url = json_string(json_member(boot, "initializeParams"), "sourceImage");
+
+    return url ? strstr(url, "projects/") : blueprint->image_path;
+}
+
+static bool check_create(struct gcp *gcp, TALLOC_CTX *arena, const struct create_request *request, struct error *err)
+{
+    struct gcp_blueprint blueprint;
+
+    if (!gcp_blueprint_read(gcp, arena, request->target, &blueprint, err))
+        return advise(err, "`gcloud compute instance-templates list` shows the templates");
+
+    const char *image = image_of(&blueprint);
+
+    if (image && !exists(gcp, arena, image, "compute#image", "`gcloud compute images list` shows the images", err))
+        return false;
+    ARRAY_EACH(zone, &request->target->places)
+        if (!check_offered(gcp, arena, &blueprint, *zone, err))
+            return false;
+    return gcp_create_body(arena, request, &blueprint, err);
+}
+
+bool gcp_rehearse(void *cloud, TALLOC_CTX *arena, const struct create_request *request, struct error *err)
+{
+    struct gcp *gcp = cloud;
+    const struct target_spec *target = request->target;
+
+    return check_credentials(gcp, arena, err) &&
+           exists(gcp, arena, gcp->project, "compute#project", "`gcloud projects list` shows project IDs", err) &&
+           check_permissions(gcp, arena, target, err) && check_zones(gcp, arena, &target->places, err) &&
+           (target->instances.count ? check_instances(gcp, arena, target, err)
+                                    : check_create(gcp, arena, request, err));
+}

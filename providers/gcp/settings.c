@@ -1,0 +1,133 @@
+#include "providers/gcp/settings.h"
+
+#include <regex.h>
+
+#include "common/text.h"
+
+/* These go into URLs and list filters as they stand, so nothing else may pass. */
+#define NAME "[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
+#define PROJECT "([-a-z0-9.]{1,63}:)?[-a-z0-9]{1,63}"
+#define REGION "[a-z]{1,30}-[a-z]{1,20}[0-9]{1,3}"
+
+/* clang-format off */
+
+const struct option_spec gcp_options[] = {
+    { OPTION_FIELD(struct gcp_settings, project), .type = OPTION_STRING, .required = true,
+      .doc = "The ID of the project that the machines run in." },
+    { OPTION_FIELD(struct gcp_settings, credentials), OPTION_CHOICES("default", "instance"), .fallback = "default",
+      .doc = "With \"instance\", act as the service account of the VM that gpuscale runs on." },
+    { OPTION_FIELD(struct gcp_settings, credentials_file), .type = OPTION_PATH,
+      .doc = "A service account, user or external account file. By default, the one that "
+             "GOOGLE_APPLICATION_CREDENTIALS names, or else gcloud's application default credentials." },
+    { 0 },
+};
+
+const struct option_spec gcp_target_options[] = {
+    { OPTION_FIELD(struct gcp_target, zones), .type = OPTION_STRINGS, .required = true, .placement = true,
+      .doc = "Where machines are created, in order of preference; or where `instances` are looked for." },
+    { OPTION_FIELD(struct gcp_target, template), .type = OPTION_STRING,
+      .doc = "An instance template: the name of a global one, or \"projects/P/regions/R/instanceTemplates/NAME\"." },
+    { OPTION_FIELD(struct gcp_target, image), .type = OPTION_STRING,
+      .doc = "The boot image, instead of a template: NAME or \"family/NAME\" in this project, or either after "
+             "\"projects/P/global/images/\"." },
+    { OPTION_FIELD(struct gcp_target, accelerator), .type = OPTION_STRING,
+      .doc = "The GPU to attach to an N1 machine, such as \"nvidia-tesla-t4\". Other series have theirs built in." },
+    { OPTION_FIELD(struct gcp_target, accelerator_count), .type = OPTION_INT, .fallback = "1", .min = 1, .max = 16,
+      .doc = "How many of `accelerator` each machine gets." },
+    { OPTION_FIELD(struct gcp_target, gpu_quota), .type = OPTION_STRING, .placement = true,
+      .doc = "The regional quota metric that the GPUs count against, or \"none\". By default it follows from "
+             "their model." },
+    { OPTION_FIELD(struct gcp_target, disk_type), .type = OPTION_STRING,
+      .doc = "With `image`: the type of the boot disk, by default \"pd-balanced\"." },
+    { OPTION_FIELD(struct gcp_target, disk_size_gb), .type = OPTION_INT, .min = 10, .max = 65536,
+      .doc = "With `image`: the size of the boot disk, by default that of the image." },
+    { OPTION_FIELD(struct gcp_target, subnet), .type = OPTION_STRING,
+      .doc = "With `image`: the name of a subnet in each zone's region, or \"projects/P/regions/R/subnetworks/NAME\". "
+             "Without it, machines join the network \"default\"." },
+    { OPTION_FIELD(struct gcp_target, private_only), .type = OPTION_BOOL, .fallback = "false",
+      .doc = "With `image`: give machines no external address." },
+    { OPTION_FIELD(struct gcp_target, service_account), .type = OPTION_STRING,
+      .doc = "With `image`: the email address of the service account that machines act as. They have none by "
+             "default." },
+    { 0 },
+};
+
+/* clang-format on */
+
+static bool spelled(const char *option, const char *value, const char *pattern, const char *example, struct error *err)
+{
+    regex_t regex;
+
+    if (!value)
+        return true;
+    if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB) != 0)
+        must_allocate(NULL);
+
+    bool matches = regexec(&regex, value, 0, NULL, 0) == 0;
+
+    regfree(&regex);
+    return matches || error_set(err, ERR_INVALID, "%s: \"%.200s\" should look like \"%s\"", option, value, example);
+}
+
+bool gcp_check(const void *provider_settings, struct error *err)
+{
+    const struct gcp_settings *settings = provider_settings;
+
+    if (settings->credentials == GCP_CREDENTIALS_INSTANCE && settings->credentials_file)
+        return error_set(err, ERR_INVALID, "give credentials = \"instance\" or credentials_file, not both");
+    return spelled("project", settings->project, "^" PROJECT "$", "acme-ml", err);
+}
+
+static bool check_spelling(const struct target_spec *spec, struct error *err)
+{
+    const struct gcp_target *target = spec->settings;
+
+    ARRAY_EACH(zone, &target->zones)
+        if (!spelled("zones", *zone, "^" REGION "-[a-z0-9]{1,8}$", "us-central1-a", err))
+            return false;
+    ARRAY_EACH(name, &spec->instances)
+        if (!spelled("instances", *name, "^" NAME "$", "trainer-1", err))
+            return false;
+    return spelled("machine_type", spec->machine_type, "^" NAME "$", "g2-standard-4", err) &&
+           spelled("accelerator", target->accelerator, "^" NAME "$", "nvidia-tesla-t4", err) &&
+           spelled("gpu_quota", target->gpu_quota, "^([A-Z0-9_]{1,80}|none)$", "NVIDIA_L4_GPUS", err) &&
+           spelled("disk_type", target->disk_type, "^" NAME "$", "pd-balanced", err) &&
+           spelled("service_account", target->service_account, "^[-a-z0-9]{1,63}@[-a-z0-9.]{1,200}$",
+                   "worker@acme-ml.iam.gserviceaccount.com", err) &&
+           spelled("template", target->template,
+                   "^(projects/" PROJECT "/(global|regions/" REGION ")/instanceTemplates/)?" NAME "$",
+                   "projects/acme-ml/global/instanceTemplates/gpu", err) &&
+           spelled("image", target->image, "^(projects/" PROJECT "/global/images/)?(family/)?" NAME "$",
+                   "projects/debian-cloud/global/images/family/debian-12", err) &&
+           spelled("subnet", target->subnet, "^(projects/" PROJECT "/regions/" REGION "/subnetworks/)?" NAME "$",
+                   "projects/acme-ml/regions/us-central1/subnetworks/workers", err);
+}
+
+bool gcp_check_target(const void *provider_settings, const struct target_spec *spec, struct error *err)
+{
+    const struct gcp_target *target = spec->settings;
+
+    (void)provider_settings;
+    if (!!target->template + !!target->image + !!spec->instances.count != 1)
+        return error_set(err, ERR_INVALID, "a gcp target needs exactly one of template, image and instances");
+    if (target->image && !spec->machine_type)
+        return error_set(err, ERR_INVALID, "a target with an image needs a machine_type");
+    if (!target->image && (target->disk_type || target->disk_size_gb || target->subnet || target->private_only ||
+                           target->service_account))
+        return error_set(err, ERR_INVALID,
+                         "disk_type, disk_size_gb, subnet, private_only and service_account go with image: "
+                         "a template or an existing instance has its own");
+    if (!target->accelerator && target->accelerator_count > 1)
+        return error_set(err, ERR_INVALID, "accelerator_count needs an accelerator");
+    if (target->accelerator && !text_after(text_or(spec->machine_type, ""), "n1-") &&
+        !text_after(text_or(spec->machine_type, ""), "custom-"))
+        return error_set(err, ERR_INVALID, "accelerator needs an N1 machine_type: other series have GPUs built in");
+    return check_spelling(spec, err);
+}
+
+struct strings gcp_places(const void *target_settings)
+{
+    const struct gcp_target *target = target_settings;
+
+    return target->zones;
+}
