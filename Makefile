@@ -82,6 +82,7 @@ test:
 
 interop:
 	@scripts/packages install build run test interop
+	@scripts/install-discovery
 	@$(MAKE) -s sanitized
 	$(PYTHON) -m pytest -n 2 --dist loadfile tests/interop
 

@@ -1,6 +1,7 @@
 """A stand-in for Compute Engine, written from Google's discovery document and its documentation."""
 import copy
 import json
+import math
 import re
 
 from clouds import gcp_catalog as catalog
@@ -54,6 +55,7 @@ class Gcp(Project):
     templates          properties by path, as in templates["global/instanceTemplates/gpu"]
     permissions        the set that the caller holds, or None for all
     unreachable        zones that cannot be listed
+    creates_per_second the rate past which creates are throttled
     request_ids        clearing it makes Google forget them
 
     gcp_wire.refuse makes faults with Google's error body. A guest has a metadata server of its own.
@@ -66,6 +68,8 @@ class Gcp(Project):
         self.templates = {"global/instanceTemplates/gpu": catalog.template()}
         self.permissions = None
         self.unreachable = set()
+        self.creates_per_second = math.inf
+        self.created_at = []
         self.request_ids = {}
         self.identity = Identity(self.url)
         self.credentials = folder / f"gcp-{self.server.server_port}.json"
@@ -145,7 +149,14 @@ class Gcp(Project):
         known = machine and {"instance/name": machine.name, "instance/preempted": str(machine.noticed).upper()}
         return Reply(200, known[key], {"Metadata-Flavor": "Google"}) if key in (known or ()) else self.unknown(request)
 
+    def throttle(self, request):
+        self.created_at = [at for at in self.created_at if at > request.at - 1]
+        if len(self.created_at) >= self.creates_per_second:
+            raise refusal(403, "rateLimitExceeded", "Rate Limit Exceeded")
+        self.created_at.append(request.at)
+
     def insert(self, request, zone):
+        self.throttle(request)
         instance = json.loads(request.body)
         catalog.check_urls(instance, zone)
         if source := request.query.get("sourceInstanceTemplate"):

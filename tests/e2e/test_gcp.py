@@ -134,6 +134,26 @@ def test_a_resend_finds_its_machine_after_google_has_forgotten_the_token(cloud, 
     assert cloud.billing() == ["gpu-a"]
 
 
+def test_a_resend_that_fails_late_on_its_own_name_does_not_fail_the_machine(cloud, gcp):
+    cloud.operation_seconds = math.inf
+    machine = gcp.create("gpu-a")
+    cloud.record("insert", cloud.machine("gpu-a"), machine["token"]).update(
+        status="DONE", httpErrorStatusCode=409, error={"errors": [{"code": "RESOURCE_ALREADY_EXISTS"}]})
+    cloud.operations.reverse()
+
+    assert [(each["state"], each["failure"]) for each in gcp.list(launching(machine))] == [("starting", None)]
+
+
+def test_a_throttled_create_makes_nothing_and_its_token_still_works(cloud, gcp):
+    cloud.creates_per_second = 0
+    assert refused(gcp.create, "gpu-a", TOKEN).error == "throttled"
+    assert cloud.billing() == []
+
+    cloud.creates_per_second = 1
+    gcp.create("gpu-a", TOKEN)
+    assert cloud.billing() == ["gpu-a"]
+
+
 def test_a_strangers_machine_of_the_same_name_is_not_taken_for_ours(cloud, gcp):
     cloud.add_existing("gpu-a", running=True)
 
@@ -222,6 +242,18 @@ def test_a_preempted_machine_is_reported_and_leaves_nothing(cloud, processes):
     cloud.reclaim("gpu-a")
     assert [(each["state"], each["preempted"]) for each in gcp.list([taken, deleted])] == [("gone", True)]
     assert cloud.leftovers() == []
+
+
+def test_a_preemption_is_forgotten_once_the_instance_is_started_again(cloud, gcp):
+    machine = borrowed(cloud.add_existing("trainer", running=True, scheduling={"provisioningModel": "SPOT"}))
+    cloud.reclaim("trainer")
+    cloud.operations[0]["insertTime"] = "2020-01-01T00:00:00.000-07:00"
+
+    gcp.start(machine)
+    cloud.operation_seconds = math.inf
+    gcp.stop(machine)
+
+    assert [(each["state"], each["preempted"]) for each in gcp.list([machine])] == [("stopping", False)]
 
 
 def test_only_this_clusters_machines_are_listed_in_whatever_zone(cloud, gcp):
