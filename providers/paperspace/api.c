@@ -1,0 +1,129 @@
+#include "providers/paperspace/api.h"
+
+#include <string.h>
+
+#include "common/map.h"
+#include "common/text.h"
+#include "providers/paperspace/settings.h"
+
+#define API_URL "https://api.paperspace.com/v1"
+#define LARGEST_PAGE "120"
+enum { MOST_PAGES = 1000 };
+
+static enum error_class class_of(long status)
+{
+    switch (status) {
+    case 401:
+    case 402:
+    case 403:
+        return ERR_DENIED;
+    case 404:
+        return ERR_NOT_FOUND;
+    case 408: /* it ran out of time, perhaps after acting */
+    case 499:
+        return ERR_UNKNOWN_OUTCOME;
+    case 429:
+        return ERR_THROTTLED;
+    default:
+        return status >= 400 && status < 500 ? ERR_INVALID : ERR_UNKNOWN_OUTCOME;
+    }
+}
+
+/* A body that is not Paperspace's own comes from something in between, and says nothing of what became of the
+ * request. Above all, its 404 does not mean that a machine is gone. */
+static void describe_failure(long status, const cJSON *reply, struct error *err)
+{
+    const char *message = text_or(json_string(reply, "message"), json_string(reply, "code"));
+    const char *issue = json_string(cJSON_GetArrayItem(json_array(reply, "issues"), 0), "message");
+
+    if (!message)
+        error_set(err, status == 429 ? ERR_THROTTLED : ERR_UNKNOWN_OUTCOME, "HTTP %ld, and not in the API's format",
+                  status);
+    else
+        error_set(err, class_of(status), "HTTP %ld: %s%s%s%s", status, message, issue ? ": " : "", text_or(issue, ""),
+                  status == 401 ? " (check api_key)" : "");
+}
+
+const cJSON *paperspace_call(const struct provider_setup *setup, TALLOC_CTX *arena, const char *method,
+                             const char *path, const cJSON *body, struct error *err)
+{
+    const struct paperspace_settings *settings = setup->settings;
+    const char *key = secret_read(arena, settings->api_key, err);
+    struct http_request request = {
+        .method = method,
+        .url = arena_printf(arena, "%s%s", text_or(setup->endpoint, API_URL), path),
+        .body = body ? json_print(arena, body) : NULL,
+    };
+    struct http_response response;
+
+    if (!key)
+        return NULL;
+    http_add_header(arena, &request, "Authorization", arena_printf(arena, "Bearer %s", key));
+    if (body)
+        http_add_header(arena, &request, "Content-Type", "application/json");
+    if (!http_send(setup->http, arena, &request, &response, err))
+        return NULL;
+
+    const cJSON *reply = json_parse(arena, response.body, err);
+
+    if (response.status != 200)
+        describe_failure(response.status, reply, err);
+    else if (reply)
+        return reply;
+    error_wrap(err, "%s %.*s", method, (int)strcspn(path, "?"), path);
+    return NULL;
+}
+
+char *paperspace_path(TALLOC_CTX *arena, const char *collection, const char *id)
+{
+    return arena_printf(arena, "/%s/%s", collection, http_escape(arena, id));
+}
+
+/* The API's filter may match part of a name, so we compare again. */
+static bool read_page(TALLOC_CTX *arena, const cJSON *page, const char *name, struct map *seen,
+                      struct paperspace_items *out)
+{
+    cJSON *json;
+
+    cJSON_ArrayForEach(json, json_array(page, "items")) {
+        struct paperspace_item item = { json_string(json, "id"), json_string(json, "name"), json };
+
+        if (!item.id || !item.name)
+            return false;
+        if (!map_get(seen, item.id) && !json_string(json, "dtDeleted") && (!name || text_equal(name, item.name)))
+            *ARRAY_PUSH(arena, out) = item;
+        map_put(seen, item.id, json);
+    }
+    return json_array(page, "items") && cJSON_IsBool(json_member(page, "hasMore"));
+}
+
+bool paperspace_collect(const struct provider_setup *setup, TALLOC_CTX *arena, const char *collection, const char *name,
+                        struct paperspace_items *out, struct error *err)
+{
+    struct map *seen = map_new(arena, 0);
+    const char *after = NULL;
+
+    for (int pages = 0; pages < MOST_PAGES; pages++) {
+        /* Oldest first, so that what is made meanwhile moves nothing. */
+        char *path = arena_printf(arena, "/%s?limit=" LARGEST_PAGE "&order=asc", collection);
+
+        if (name)
+            http_add_field(&path, "name", name);
+        if (after)
+            http_add_field(&path, "after", after);
+
+        const cJSON *page = paperspace_call(setup, arena, "GET", path, NULL, err);
+        const char *next = json_string(page, "nextPage");
+
+        if (!page)
+            return false;
+        if (!read_page(arena, page, name, seen, out))
+            return error_set(err, ERR_UNKNOWN_OUTCOME, "GET /%s: the reply is not a page of items", collection);
+        if (cJSON_IsFalse(json_member(page, "hasMore")))
+            return true;
+        if (!next || text_equal(next, after))
+            break;
+        after = next;
+    }
+    return error_set(err, ERR_UNKNOWN_OUTCOME, "GET /%s: the pages do not lead to a last one", collection);
+}

@@ -1,0 +1,131 @@
+#include "providers/paperspace/list.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "common/text.h"
+#include "providers/paperspace/api.h"
+#include "providers/paperspace/name.h"
+#include "providers/survey.h"
+
+/* Every other state, those of the future included, is that of a machine which costs money and is not up. */
+static enum instance_state state_of(const char *state)
+{
+    if (text_equal(state, "ready"))
+        return INSTANCE_RUNNING;
+    if (text_equal(state, "stopping"))
+        return INSTANCE_STOPPING;
+    return text_equal(state, "off") ? INSTANCE_STOPPED : INSTANCE_STARTING;
+}
+
+const char *paperspace_region_code(TALLOC_CTX *arena, const char *region)
+{
+    if (!region)
+        return NULL;
+
+    const char *start = strchr(region, '(') ? strchr(region, '(') + 1 : region;
+    char *code = arena_strndup(arena, start, strcspn(start, ")"));
+
+    for (char *letter = code; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    return code;
+}
+
+bool paperspace_machine_read(TALLOC_CTX *arena, const cJSON *machine, struct instance *out, struct error *err)
+{
+    const char *state = json_string(machine, "state");
+
+    out->id = json_string(machine, "id");
+    out->state = json_string(machine, "dtDeleted") ? INSTANCE_GONE : state_of(state);
+    out->detail = out->state == INSTANCE_STARTING ? state : NULL;
+    out->machine_type = json_string(machine, "machineType");
+    out->place = paperspace_region_code(arena, json_string(machine, "region"));
+    out->address = text_or(json_string(machine, "publicIp"), json_string(machine, "privateIp"));
+    return (out->id && state) || error_set(err, ERR_UNKNOWN_OUTCOME, "a machine in the reply has no id or no state");
+}
+
+/* The machine's state decides and its event explains: an event can say "error" of work that succeeded. The latest
+ * page will do, and so will none. */
+static void explain_stalls(const struct provider_setup *setup, TALLOC_CTX *arena, struct map *stalled,
+                           struct instances *machines)
+{
+    struct error ignored;
+    const cJSON *page = paperspace_call(setup, arena, "GET", "/machine-events?limit=120", NULL, &ignored);
+    struct map *latest = map_new(arena, 0);
+    cJSON *event;
+
+    cJSON_ArrayForEach(event, json_array(page, "items")) {
+        const char *id = json_string(event, "machineId");
+
+        if (map_get(stalled, id) && !map_get(latest, id))
+            map_put(latest, id, event);
+    }
+    ARRAY_EACH(machine, machines) {
+        const char *error = json_string(map_get(latest, machine->id), "error");
+
+        if (error)
+            machine->detail = arena_printf(arena, "off: %s", error);
+    }
+}
+
+/* A new machine may be off for a while before it starts. Only its deadline says that it has failed. */
+static void mark_stalls(const struct provider_setup *setup, TALLOC_CTX *arena, const struct survey *survey,
+                        struct instances *machines)
+{
+    const struct map *known = survey_known(arena, survey);
+    struct map *stalled = map_new(arena, 0);
+    bool any = false;
+
+    ARRAY_EACH(machine, machines) {
+        const struct machine_ref *record = map_get(known, machine->name);
+
+        if (machine->state != INSTANCE_STOPPED || !record || !record->launching)
+            continue;
+        if (!record->borrowed)
+            machine->state = INSTANCE_STARTING;
+        machine->detail = "off";
+        map_put(stalled, machine->id, machine);
+        any = true;
+    }
+    if (any)
+        explain_stalls(setup, arena, stalled, machines);
+}
+
+static struct map *known_by_id(TALLOC_CTX *arena, const struct survey *survey)
+{
+    struct map *known = map_new(arena, survey->known.count);
+
+    ARRAY_EACH(machine, &survey->known)
+        if (machine->id)
+            map_put(known, machine->id, machine);
+    return known;
+}
+
+bool paperspace_list(void *cloud, TALLOC_CTX *arena, const struct survey *survey, struct instances *out,
+                     struct error *err)
+{
+    const struct map *borrowed = survey_borrowed(arena, survey), *known = known_by_id(arena, survey);
+    struct paperspace_items machines = { 0 };
+
+    if (!paperspace_collect(cloud, arena, "machines", NULL, &machines, err))
+        return false;
+    ARRAY_EACH(machine, &machines) {
+        const struct machine_ref *record = map_get(known, machine->id);
+        struct instance instance = { .name = map_get(borrowed, machine->id) };
+
+        if (!instance.name) {
+            paperspace_name_parse(arena, machine->name, survey->mark.cluster, &instance);
+            if (record) { /* it is the same machine, whatever somebody has renamed it */
+                instance.name = record->name;
+                instance.installation = text_or(instance.installation, survey->mark.installation);
+            }
+        }
+        if (!instance.name)
+            continue;
+        if (!paperspace_machine_read(arena, machine->json, &instance, err))
+            return false;
+        *ARRAY_PUSH(arena, out) = instance;
+    }
+    mark_stalls(cloud, arena, survey, out);
+    return true;
+}

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "common/secret.h"
+#include "providers/provider.h"
+
+struct paperspace_settings {
+    struct secret api_key;
+    const char *no_capacity_text;
+};
+
+enum public_ip { PUBLIC_IP_DYNAMIC, PUBLIC_IP_NONE };
+
+struct paperspace_target {
+    const char *template;
+    struct strings regions;
+    int64_t disk_size_gb;
+    const char *network;
+    enum public_ip public_ip;
+    bool nvlink;
+};
+
+extern const struct option_spec paperspace_options[], paperspace_target_options[];
+
+bool paperspace_check_target(const void *settings, const struct target_spec *target, struct error *err);
+struct strings paperspace_places(const void *target_settings);
