@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "common/duration.h"
 #include "common/number.h"
@@ -192,25 +191,9 @@ static bool check_together(const struct options *options, struct error *err)
     return true;
 }
 
-/* Overwrites before it removes, because /proc shows the environment that a process was born with. */
-static void wipe_variables_holding(TALLOC_CTX *arena, const char *text)
-{
-    for (size_t i = 0; *text && environ[i];) {
-        char *equals = strchrnul(environ[i], '=');
-
-        if (equals > environ[i] && *equals && text_after(equals + 1, text)) {
-            memset(equals + 1, '*', strlen(equals + 1));
-            unsetenv(arena_strndup(arena, environ[i], (size_t)(equals - environ[i])));
-        } else {
-            i++;
-        }
-    }
-}
-
-/* A file stays a reference, so that a replaced password needs no restart. */
+/* Jobs do not inherit it. A file stays a reference, so that a replaced password needs no restart. */
 static bool hide_database(TALLOC_CTX *arena, struct secret *database, struct error *err)
 {
-    const char *variable = text_after(database->source, "env:");
     const char *value = secret_read(arena, *database, err);
 
     if (!value)
@@ -219,9 +202,6 @@ static bool hide_database(TALLOC_CTX *arena, struct secret *database, struct err
         return error_set(err, ERR_INVALID, "--database is empty");
     if (!text_after(database->source, "file:"))
         database->source = value;
-    wipe_variables_holding(arena, value);
-    if (variable)
-        unsetenv(variable);
     unsetenv("GPUSCALE_DATABASE");
     return true;
 }

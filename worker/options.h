@@ -23,6 +23,6 @@ struct options {
     const char *dead_man_command;
 };
 
-/* Wipes the database string from `argv` and from the environment, so call it before any thread starts. */
+/* Wipes the database string from `argv` and unsets GPUSCALE_DATABASE, so call it before any thread starts. */
 bool options_parse(TALLOC_CTX *arena, char **argv, struct options *out, struct error *err);
 void options_print_help(void);

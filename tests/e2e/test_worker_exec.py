@@ -5,9 +5,8 @@ from decimal import Decimal
 import pytest
 
 from harness.waiting import until
-from harness.workers import alive, wait_for
+from harness.workers import STUBBORN, alive, wait_for
 
-STUBBORN = "trap '' TERM; sleep 600 & echo $! >>pids; (setsid sleep 600 & echo $! >>pids); echo $$ >>pids"
 RUN_PAYLOAD = 'eval "$(cut -d \\" -f 2)"'
 
 
@@ -131,12 +130,11 @@ def test_a_job_is_told_who_it_is(workers):
 
 @pytest.mark.parametrize("inherited, expected", [(None, ["0", "1,2"]), ("5,GPU-abc,7", ["5", "GPU-abc,7"])])
 def test_jobs_get_the_gpus_of_their_slots(workers, inherited, expected):
-    (workers.folder / "nvidia-smi").write_text("#!/bin/sh\nseq 0 2\n")
-    (workers.folder / "nvidia-smi").chmod(0o755)
+    workers.install("nvidia-smi", "seq 0 2")
     jobs = [workers.submit(), workers.submit(slots=2)]
     workers.start("--slots", 3, "--exec", f'echo "on $CUDA_VISIBLE_DEVICES"; {wait_for("go")}',
-                env={"PATH": f"{workers.folder}:{os.environ['PATH']}",
-                     **({"CUDA_VISIBLE_DEVICES": inherited} if inherited else {})})
+                  env={"PATH": f"{workers.folder}:{os.environ['PATH']}",
+                       **({"CUDA_VISIBLE_DEVICES": inherited} if inherited else {})})
 
     until(lambda: workers.job(jobs[1]) == "running")
     workers.touch("go")

@@ -1,9 +1,14 @@
 """gpuscale-worker against a database with no controller."""
 import json
+import os
 from pathlib import Path
 
-from harness.programs import WORKER
+from harness.programs import BUILD, ROOT, WORKER
 from harness.waiting import until
+
+RECIPES = ROOT / "examples/workers"
+# A shell command that ignores SIGTERM and forks, once into a new session. It notes all three in `pids`.
+STUBBORN = "trap '' TERM; sleep 600 & echo $! >>pids; (setsid sleep 600 & echo $! >>pids); echo $$ >>pids"
 
 
 class Workers:
@@ -25,6 +30,17 @@ class Workers:
 
     def start(self, *arguments, env=None, port=None):
         return self.processes.start(WORKER, *arguments, env={**self.environment(port), **(env or {})}, cwd=self.folder)
+
+    def start_recipe(self, *argv, env=None):
+        """On the machine m1. Programs in the test's folder come first in PATH, then the worker and Debian's Python."""
+        self.add_machine("m1")
+        env = {**self.environment(), "GPUSCALE_MACHINE": "m1", "TMPDIR": self.folder, "PYTHONDONTWRITEBYTECODE": 1,
+               "PATH": f"{self.folder}:{BUILD}:/usr/bin:{os.environ['PATH']}", **(env or {})}
+        return self.processes.start(*argv, env=env, cwd=self.folder)
+
+    def install(self, name, script):
+        (self.folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self.folder / name).chmod(0o755)
 
     def submit(self, payload=None, slots=1, max_attempts=1):
         return self.queue.value("SELECT gpuscale.submit('gpu', %s, %s, max_attempts => %s)", json.dumps(payload), slots,
@@ -50,6 +66,9 @@ class Workers:
         for _ in range(count):
             last = until(lambda: self.listener("heard_at"))
             until(lambda: self.listener("heard_at") > last)
+
+    def await_busy(self, slots):
+        until(lambda: self.listener("busy") == slots, what=f"{slots} busy slots")
 
     def add_machine(self, name, state="ready", pool="gpu"):
         self.queue.rows("""

@@ -1,0 +1,176 @@
+"""gpuscale-worker as a listener: joining, leaving, and a network that lets it down."""
+import signal
+
+import pytest
+
+from harness.relay import Relay
+from harness.waiting import throughout, until
+from harness.workers import alive, wait_for
+
+HELD = f"echo $$ >>started; {wait_for('go')}; cat"
+
+
+@pytest.fixture
+def network(postgres):
+    with Relay(postgres.port) as relay:
+        yield relay
+
+
+def test_it_registers_only_once_the_ready_check_passes(workers):
+    worker = workers.start("--exec", "cat", "--name", "desk", "--slots", 2, "--check-interval", "50ms",
+                           "--ready-check", "echo try >>tries; test -e ready || { echo no driver >&2; exit 9; }")
+    workers.await_words("tries", 3)
+    assert not workers.listener()
+
+    workers.touch("ready")
+
+    assert workers.result(workers.submit(7)) == 7
+    assert workers.queue.rows("SELECT name, slots, machine FROM gpuscale.listeners") == [("desk", 2, None)]
+    assert worker.output().count("exited with status 9: no driver") == 1
+
+
+def test_a_check_that_hangs_is_ended_and_tried_again(workers):
+    workers.start("--exec", "cat", "--check-interval", "50ms", "--check-timeout", "500ms",
+                  "--ready-check", "test -e hung || { echo $$ >hung; sleep 600; }")
+
+    until(workers.listener)
+    assert not alive(*workers.words("hung"))
+
+
+def test_it_takes_no_job_while_the_health_check_fails(workers):
+    workers.touch("well")
+    workers.start("--exec", "cat", "--check-interval", "50ms", "--health-check", "ls well")
+    until(workers.listener)
+
+    (workers.folder / "well").unlink()
+    assert "the health check failed" in until(lambda: workers.listener("unhealthy"))
+    job = workers.submit(1)
+    workers.await_heartbeats()
+    assert workers.job(job) == "waiting"
+
+    workers.touch("well")
+    assert workers.result(job) == 1
+
+
+@pytest.mark.parametrize("cause", ["drain", signal.SIGTERM, signal.SIGINT])
+def test_asked_to_stop_it_finishes_its_job_takes_no_other_and_leaves(workers, cause):
+    workers.add_machine("m1")
+    worker = workers.start("--exec", HELD, "--machine", "m1", "--slots", 2)
+    running = workers.submit(1)
+    workers.await_words("started")
+
+    workers.drain() if cause == "drain" else worker.send_signal(cause)
+    until(lambda: "told to drain" in worker.output() or "stopping" in worker.output())
+    later = workers.submit(2)
+    workers.await_heartbeats()
+    workers.touch("go")
+
+    assert worker.wait(60) == 0
+    assert (workers.result(running), workers.job(later), workers.listener()) == (1, "waiting", None)
+
+
+def test_an_expired_worker_drops_its_job_and_registers_again(workers):
+    workers.start("--exec", HELD)
+    job = workers.submit(1, max_attempts=2)
+    [first] = workers.await_words("started")
+
+    workers.queue.rows("SELECT gpuscale.forget_listeners(ARRAY(SELECT id FROM gpuscale.listeners), 'silent')")
+
+    workers.await_words("started", 2)
+    assert not alive(first)
+    workers.touch("go")
+    assert workers.result(job) == 1
+
+
+def test_a_claim_whose_reply_is_lost_is_not_renewed_and_its_slot_comes_free(workers, network):
+    job = workers.submit(1, max_attempts=2)
+    network.lose_reply_to = b"gpuscale.claim"
+    workers.start("--exec", "cat", port=network.port)
+    until(lambda: workers.job(job) == "running")
+
+    workers.await_heartbeats(3)
+    assert workers.job(job, "renewed_at = started_at")
+    workers.queue.rows("SELECT gpuscale.fail_attempts(ARRAY[%s], 'its lease ran out', false)", job)
+
+    assert workers.result(job) == 1
+
+
+def test_a_finish_whose_reply_is_lost_runs_the_job_once(workers, network):
+    network.lose_reply_to = b"gpuscale.finish"
+    workers.start("--exec", "tee -a ran", port=network.port)
+
+    assert [workers.result(workers.submit(number, max_attempts=3)) for number in (1, 2)] == [1, 2]
+    assert workers.words("ran") == ["1", "2"] and not network.lose_reply_to
+
+
+def test_a_distant_worker_and_a_near_one_run_two_jobs_side_by_side(workers, network):
+    network.delay = 0.4
+    workers.start("--exec", HELD, port=network.port)
+    workers.start("--exec", HELD)
+    until(lambda: workers.listener("count(*)") == 2)
+
+    jobs = [workers.submit(1), workers.submit(2)]
+
+    workers.await_words("started", 2)
+    workers.touch("go")
+    assert [workers.result(job) for job in jobs] == [1, 2]
+
+
+def test_results_outlast_an_outage_and_a_sigterm_during_it(workers, network):
+    worker = workers.start("--exec", HELD, "--slots", 5, port=network.port)
+    jobs = [workers.submit(number) for number in range(5)]
+    workers.await_words("started", 5)
+
+    network.down = True
+    until(lambda: "trying again" in worker.output())
+    workers.touch("go")
+    until(lambda: worker.output().count("is done") == 5)
+    worker.terminate()
+    throughout(0.5, lambda: worker.poll() is None)
+    network.down = False
+
+    assert [workers.result(job) for job in jobs] == list(range(5))
+    assert worker.wait(60) == 0 and len(workers.words("started")) == 5
+
+
+def test_it_waits_for_a_schema_that_is_not_there_yet(workers):
+    workers.queue.rows("ALTER SCHEMA gpuscale RENAME TO later")
+    worker = workers.start("--exec", "cat")
+    until(lambda: "trying again" in worker.output())
+
+    workers.queue.rows("ALTER SCHEMA later RENAME TO gpuscale")
+
+    assert workers.result(workers.submit(1)) == 1
+
+
+def test_a_machine_of_another_pool_is_refused(workers):
+    workers.add_machine("m1", pool="other")
+    worker = workers.start("--exec", "cat", "--machine", "m1")
+
+    assert worker.wait(60) == 1
+    assert "machine m1 belongs to pool other, not gpu" in worker.output()
+
+
+def test_the_dead_man_switch_fires_only_when_idle_and_cut_off(workers, network):
+    worker = workers.start("--exec", HELD, "--dead-man-after", "300ms", "--dead-man-command", "echo off >power",
+                           port=network.port)
+    workers.await_heartbeats(3)
+    workers.submit()
+    workers.await_words("started")
+
+    network.down = True
+    until(lambda: "trying again" in worker.output())
+    throughout(0.8, lambda: not workers.words("power"))
+    workers.touch("go")
+
+    assert worker.wait(60) == 1
+    assert workers.words("power") == ["off"] and "was never delivered" in worker.output()
+
+
+def test_the_dead_man_switch_covers_a_machine_that_never_got_ready_or_through(workers, network):
+    network.down = True
+    worker = workers.start("--exec", "cat", "--ready-check", "false", "--dead-man-after", "300ms",
+                           "--dead-man-command", "echo off >power", port=network.port)
+
+    assert worker.wait(60) == 1
+    assert workers.words("power") == ["off"]

@@ -1,0 +1,88 @@
+"""What gpuscale-worker learns from a VM's metadata service, here a stand-in on loopback."""
+import json
+
+import pytest
+
+from clouds.base import Cloud, Reply, respond
+from harness.waiting import until
+from harness.workers import wait_for
+
+
+class Metadata(Cloud):
+    reclaimed = False
+
+    def action_of(self, request):
+        return request.method
+
+
+class Ec2Metadata(Metadata):
+    CLOUD, MACHINE = "aws", "i-0123456789abcdef0"
+
+    @property
+    def env(self):
+        return {"AWS_EC2_METADATA_SERVICE_ENDPOINT": self.url}
+
+    def answer(self, request):
+        if (request.method, request.path) == ("PUT", "/latest/api/token"):
+            return Reply(200, "t0ken") if request.headers["X-aws-ec2-metadata-token-ttl-seconds"] else Reply(400)
+        if request.headers["X-aws-ec2-metadata-token"] != "t0ken":
+            return Reply(401)
+        if request.path == "/latest/meta-data/spot/instance-action" and self.reclaimed:
+            return Reply(200, json.dumps({"action": "terminate", "time": "2026-09-18T08:22:00Z"}))
+        return Reply(200, self.MACHINE) if request.path == "/latest/meta-data/instance-id" else Reply(404)
+
+
+class GcpMetadata(Metadata):
+    CLOUD, MACHINE = "gcp", "acme-gpu-x7k2"
+
+    @property
+    def env(self):
+        return {"GCE_METADATA_HOST": self.url.removeprefix("http://")}
+
+    def answer(self, request):
+        if request.headers["Metadata-Flavor"] != "Google":
+            return Reply(403)
+        values = {"name": self.MACHINE, "preempted": "TRUE" if self.reclaimed else "FALSE"}
+        value = values.get(request.path.removeprefix("/computeMetadata/v1/instance/"))
+        return Reply(200, value) if value else Reply(404)
+
+
+@pytest.fixture(params=[Ec2Metadata, GcpMetadata])
+def metadata(request, tmp_path):
+    with request.param(tmp_path) as service:
+        yield service
+
+
+def test_a_spot_notice_stops_the_claiming_and_costs_the_job_no_attempt(workers, metadata):
+    worker = workers.start("--exec", f"echo $$ >started; {wait_for('reclaimed')}; kill -TERM $$", "--slots", 2,
+                           "--machine", "auto", "--spot-notice", metadata.CLOUD, env=metadata.env)
+    running = workers.submit()
+    workers.await_words("started")
+    assert workers.listener("given_machine") == metadata.MACHINE and not workers.listener("spot_notice")
+
+    metadata.reclaimed = True
+    until(lambda: workers.listener("spot_notice"))
+    later = workers.submit()
+    workers.await_heartbeats()
+    workers.touch("reclaimed")
+
+    assert worker.wait(60) == 0
+    for job in running, later:
+        assert (workers.job(job), workers.job(job, "attempts")) == ("waiting", 0)
+
+
+def test_a_broken_metadata_service_is_not_a_spot_notice(workers, metadata):
+    metadata.inject("GET", respond(500, "TRUE"), times=float("inf"))
+    worker = workers.start("--exec", "cat", "--spot-notice", metadata.CLOUD, env=metadata.env)
+    until(lambda: "cannot watch for a spot notice: HTTP status 500" in worker.output())
+
+    assert workers.result(workers.submit(1)) == 1
+
+
+def test_a_stray_web_page_is_not_taken_for_the_machines_name(workers, tmp_path):
+    with GcpMetadata(tmp_path) as metadata:
+        metadata.inject("GET", respond(200, "<h1>Sign in</h1>"), times=float("inf"))
+        worker = workers.start("--exec", "cat", "--machine", "auto", env=metadata.env)
+
+        assert worker.wait(60) == 1
+    assert "--machine auto found no metadata service" in worker.output() and not workers.listener()
