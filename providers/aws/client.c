@@ -19,8 +19,9 @@ bool aws_call(const struct aws *aws, TALLOC_CTX *arena, const struct aws_request
     if (!out->keys_refused)
         return false;
     key_cache_drop(aws->key_cache, &keys);
-    return key_cache_get(aws, arena, &newer, err) && !text_equal(newer.id, keys.id) &&
-           wire_send(aws, arena, &newer, request, out, err);
+    if (!key_cache_get(aws, arena, &newer, err) || text_equal(newer.id, keys.id))
+        return false;
+    return wire_send(aws, arena, &newer, request, out, err);
 }
 
 bool aws_pager_advance(struct aws_pager *pager, TALLOC_CTX *arena, const char *token, struct error *err)

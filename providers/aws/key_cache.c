@@ -66,24 +66,27 @@ static bool lock_within(pthread_mutex_t *lock, int64_t timeout_ms)
     return pthread_mutex_timedlock(lock, &until) == 0;
 }
 
+/* Whatever became of the request for keys, the call that wanted them was not sent. */
+static enum error_class class_for_caller(enum error_class cls)
+{
+    if (cls == ERR_UNKNOWN_OUTCOME || cls == ERR_UNREACHABLE)
+        return ERR_UNREACHABLE;
+    return cls == ERR_THROTTLED ? ERR_THROTTLED : ERR_DENIED;
+}
+
 bool key_cache_get(const struct aws *aws, TALLOC_CTX *arena, struct aws_keys *out, struct error *err)
 {
     struct key_cache *cache = aws->key_cache;
+    struct error why;
 
     if (!lock_within(&cache->lock, aws_timeout_ms(aws)))
         return error_set(err, ERR_UNREACHABLE, "timed out waiting for credentials");
 
-    bool usable = clock_wall_ms() < cache->refresh_at_ms || refresh(aws, arena, err);
+    bool usable = clock_wall_ms() < cache->refresh_at_ms || refresh(aws, arena, &why);
 
     *out = copy_keys(arena, &cache->keys);
     pthread_mutex_unlock(&cache->lock);
-    if (usable)
-        return true;
-    if (err->cls == ERR_UNKNOWN_OUTCOME || err->cls == ERR_UNREACHABLE)
-        err->cls = ERR_UNREACHABLE;
-    else if (err->cls != ERR_THROTTLED)
-        err->cls = ERR_DENIED;
-    return false;
+    return usable || error_set(err, class_for_caller(why.cls), "%s", why.text);
 }
 
 void key_cache_drop(struct key_cache *cache, const struct aws_keys *refused)

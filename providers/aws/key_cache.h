@@ -6,7 +6,7 @@
 
 struct key_cache *key_cache_new(TALLOC_CTX *owner);
 
-/* Never fails as ERR_UNKNOWN_OUTCOME: the call that wanted the keys has not been sent. */
+/* Never fails as ERR_UNKNOWN_OUTCOME. On success `err` is left as it was. */
 bool key_cache_get(const struct aws *aws, TALLOC_CTX *arena, struct aws_keys *out, struct error *err);
 /* Forgets these keys, which AWS has refused, unless another thread has replaced them already. */
 void key_cache_drop(struct key_cache *cache, const struct aws_keys *refused);

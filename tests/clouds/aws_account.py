@@ -1,5 +1,4 @@
-"""What AWS's services share: signatures (checked by botocore), permissions, errors, STS and the metadata services."""
-import fnmatch
+"""What AWS's services share: signatures (checked by botocore), permissions, errors, STS, SQS and metadata."""
 import itertools
 import json
 import re
@@ -20,6 +19,8 @@ ROLE = "arn:aws:iam::123456789012:role/gpuscale"
 AUTHORIZATION = re.compile(r"AWS4-HMAC-SHA256 Credential=([^/]+)/\d{8}/([^/]+)/([^/]+)/aws4_request, ?"
                            r"SignedHeaders=([^,]+), ?Signature=(\w+)")
 INSTANCE_ROLES = "iam/security-credentials/"
+IMPLIED_PERMISSIONS = {"TagSpecification.1.ResourceType": "ec2:CreateTags", "IamInstanceProfile.Name": "iam:PassRole",
+                       "tags": "batch:TagResource"}
 
 
 @dataclass
@@ -88,8 +89,9 @@ def refuse(code, status=400, message="Injected.", service="ec2"):
 class Account(Cloud):
     """An action is answered by the method of the same name in snake case. Knobs:
 
-    denied                      patterns of what the policy forbids, as in {"ec2:RunInstances"}
-    allowed                     patterns of what it allows; everything at first
+    denied                      what the policy forbids, as in {"ec2:RunInstances"}
+    permissions_used            what it has been asked to allow
+    sqs_queues                  URL -> the attributes of an SQS queue
     limit_rate(action, ...)     a token bucket
     expire_keys()               every key issued so far stops working
     use_credentials_file()      `env` names a file in place of keys; each call writes new keys to it
@@ -101,7 +103,8 @@ class Account(Cloud):
         self.keys = {}
         self.key_life = 3600
         self.denied = set()
-        self.allowed = {"*"}
+        self.permissions_used = set()
+        self.sqs_queues = {}
         self.buckets = {}
         self.web_identity_token = "web-identity-token"
         self.container_token = "container-token"
@@ -190,12 +193,10 @@ class Account(Cloud):
         request.keys = keys
 
     def authorize(self, request):
-        permission = f"{request.service}:{request.operation}"
-
-        def among(patterns):
-            return any(fnmatch.fnmatchcase(permission, pattern) for pattern in patterns)
-
-        if among(self.denied) or not among(self.allowed):
+        needed = {f"{request.service}:{request.operation}",
+                  *(permission for field, permission in IMPLIED_PERMISSIONS.items() if field in request.fields)}
+        self.permissions_used |= needed
+        if needed & self.denied:
             raise Refused("UnauthorizedOperation" if request.service == "ec2" else "AccessDeniedException",
                           "You are not authorized to perform this operation.", 403)
         if request.fields.get("DryRun") == "true":
@@ -221,6 +222,12 @@ class Account(Cloud):
         if fields["WebIdentityToken"] != self.web_identity_token:
             raise Refused("InvalidIdentityToken", "The token is not valid.")
         return self.assume_role(fields, "AssumeRoleWithWebIdentityResult")
+
+    def get_queue_attributes(self, fields):
+        if fields["QueueUrl"] not in self.sqs_queues:
+            raise Refused("QueueDoesNotExist", "The specified queue does not exist.")
+        return {"Attributes": {name: str(value) for name, value in self.sqs_queues[fields["QueueUrl"]].items()
+                               if name in fields.get("AttributeNames", [])}}
 
     def metadata(self, request):
         """A container's credential service at /container, and IMDSv2 at /latest or, for a guest, /HOST/latest."""

@@ -9,7 +9,7 @@ from clouds import base
 from clouds.aws import Ec2
 from clouds.aws_account import refuse
 from clouds.aws_catalog import G_QUOTA
-from harness.provider_driver import CLUSTER, INSTALLATION, ProviderDriver, Refusal
+from harness.provider_driver import CLUSTER, INSTALLATION, ProviderDriver, refusal
 from harness.waiting import until
 
 MARK = {"gpuscale-cluster": CLUSTER, "gpuscale-installation": INSTALLATION}
@@ -25,12 +25,6 @@ def ec2(tmp_path):
 @pytest.fixture
 def drive(ec2, processes):
     return lambda **target: ProviderDriver(processes, ec2.provider(), [ec2.target(**target)], env=ec2.env)
-
-
-def refusal(call, *arguments, **options):
-    with pytest.raises(Refusal) as caught:
-        call(*arguments, **options)
-    return caught.value
 
 
 def states(driver, **options):

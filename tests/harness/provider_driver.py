@@ -3,6 +3,8 @@ import json
 import subprocess
 import uuid
 
+import pytest
+
 from harness import libconfig
 from harness.programs import BUILD
 
@@ -58,3 +60,10 @@ class ProviderDriver:
 
     def stop(self, machine):
         self.call("stop", **machine)
+
+
+def refusal(call, *arguments, **options):
+    """What a call that must fail raises."""
+    with pytest.raises(Refusal) as caught:
+        call(*arguments, **options)
+    return caught.value

@@ -1,0 +1,145 @@
+"""What is known before any money is spent: the file's mistakes, quotas, rehearsals and the permissions needed."""
+import json
+
+import pytest
+
+from clouds import base
+from clouds.aws import Batch, Ec2
+from clouds.aws_account import refuse
+from clouds.aws_catalog import G_QUOTA, G_SPOT_QUOTA, IMAGE, P_QUOTA
+from harness.programs import ROOT
+from harness.provider_driver import ProviderDriver, refusal
+
+
+@pytest.fixture
+def ec2(tmp_path):
+    with Ec2(tmp_path) as cloud:
+        yield cloud
+
+
+@pytest.fixture
+def drive(ec2, processes):
+    return lambda *targets: ProviderDriver(processes, ec2.provider(), [ec2.target(**each) for each in targets],
+                                           env=ec2.env)
+
+
+def allowed_by(name):
+    policy = json.loads((ROOT / "examples/aws" / name).read_text())
+    return {action for statement in policy["Statement"] for action in statement["Action"]}
+
+
+@pytest.mark.parametrize("kind, target, advice", [
+    (Ec2, {"image": None}, "image or launch_template"), (Ec2, {"machine_type": None}, "needs machine_type"),
+    (Ec2, {"launch_template_version": "3"}, "needs launch_template"),
+    (Ec2, {"instances": ["i-*"]}, "not an instance id"), (Ec2, {"instances": ["i-1"], "spot": True}, "leave out spot"),
+    (Batch, {"spot": True}, "compute environment"), (Batch, {"instances": ["i-1"]}, "cannot start and stop"),
+    (Batch, {"job_queues": ["arn:aws:batch:us-east-1:1:job-queue/gpu"]}, "takes names")])
+def test_a_target_that_cannot_work_is_refused_offline(processes, tmp_path, kind, target, advice):
+    with kind(tmp_path) as cloud:
+        process = ProviderDriver(processes, cloud.provider(), [cloud.target(**target)]).process
+
+        assert process.wait(60) == 1 and advice in process.output()
+
+
+def test_quotas_count_everyone_s_vcpus_by_family_and_market(ec2, drive):
+    ec2.quotas.update({G_QUOTA: 32, G_SPOT_QUOTA: 8, P_QUOTA: 96})
+    ec2.use_quota("g4dn.2xlarge", 2)
+    ec2.use_quota("g6.xlarge", spot=True)
+    ec2.use_quota("m5.large")
+    ec2.add_existing("stopped", machine_type="g5.12xlarge")
+    driver = drive({"machine_type": "g5.2xlarge"}, {"spot": True}, {"machine_type": "p4d.24xlarge"},
+                   {"machine_type": "inf2.xlarge"})
+    driver.create("gpu-1")
+
+    report = driver.call("quotas")
+    assert [(each["name"], each["limit"], each["used"]) for each in report["quotas"]] == [
+        (G_QUOTA, 32, 24), (G_SPOT_QUOTA, 8, 4), (P_QUOTA, 96, 0)]
+    assert [(each["target"], each["quota"], each["units"]) for each in report["needs"]] == [
+        (0, G_QUOTA, 8), (1, G_SPOT_QUOTA, 4), (2, P_QUOTA, 96)]
+
+
+def test_a_new_account_has_a_quota_of_zero_and_is_told_where_to_ask(ec2, drive):
+    del ec2.quotas[G_QUOTA]
+    driver = drive({"machine_type": "g4dn.xlarge"}, {"machine_type": "g4dn.4xlarge"})
+
+    [quota] = driver.call("quotas")["quotas"]
+    assert (quota["limit"], quota["unit"]) == (0, "vCPUs") and quota["remedy"].endswith(f"/quotas/{G_QUOTA}")
+    ec2.quotas[G_QUOTA] = 16
+    assert driver.call("quotas")["quotas"][0]["limit"] == 16
+
+
+def test_a_quota_that_cannot_be_read_is_never_zero(ec2, drive):
+    driver = drive({})
+    for action, effect, expected in [
+            ("GetServiceQuota", refuse("AccessDeniedException", service="servicequotas"), "denied"),
+            ("GetServiceQuota", refuse("TooManyRequestsException", service="servicequotas"), "throttled"),
+            ("GetServiceQuota", base.respond(200, '{"Quota": {}}'), "unknown_outcome"),
+            (ec2.USAGE, base.cut_reply, "unknown_outcome")]:
+        ec2.inject(action, effect)
+        assert refusal(driver.call, "quotas").error == expected
+
+
+def test_the_largest_of_a_target_s_instances_speaks_for_them_all(ec2, drive):
+    instances = [ec2.add_existing("small"), ec2.add_existing("large", machine_type="g5.12xlarge")]
+
+    assert [each["units"] for each in drive({"instances": instances}).call("quotas")["needs"]] == [48]
+
+
+@pytest.mark.parametrize("target, advice", [
+    ({"image": "ami-0bad"}, "set image to an AMI of this region"),
+    ({"launch_template": "absent"}, "set launch_template"),
+    ({"launch_template": "bare", "image": None}, "has no image"),
+    ({"launch_template": "persistent"}, "persistent spot requests"),
+    ({"machine_type": "g5.xlrage"}, "us-east-1 does not offer g5.xlrage"),
+    ({"subnets": ["subnet-a", "subnet-z"]}, "has no subnet subnet-z"),
+    ({"subnets": ["subnet-a", "subnet-c"]}, "subnet-c: us-east-1c does not offer g5.xlarge"),
+    ({"instances": ["i-0dead"]}, "has no instance i-0dead")])
+def test_a_rehearsal_finds_what_would_fail_and_says_how_to_mend_it(ec2, drive, target, advice):
+    ec2.not_offered.add(("g5.xlarge", "us-east-1c"))
+    ec2.templates.update(bare={}, persistent={
+        "imageId": IMAGE, "instanceMarketOptions": {"spotOptions": {"spotInstanceType": "persistent"}}})
+
+    refused = refusal(drive(target).call, "rehearse")
+    assert refused.error == "invalid" and advice in refused.message
+
+
+def test_a_rehearsal_names_a_missing_permission_and_buys_nothing(ec2, drive):
+    driver = drive({"subnets": ["subnet-a"]}, {"instances": [ec2.add_existing("desk")]})
+    for target, permission in [(0, "ec2:RunInstances"), (0, "ec2:DescribeInstances"), (1, "ec2:StopInstances")]:
+        ec2.denied = set()
+        driver.call("rehearse", target=target)
+        ec2.denied = {permission}
+        assert f"allow {permission}" in refusal(driver.call, "rehearse", target=target).message
+    assert ec2.billing() == []
+
+
+def test_the_example_policy_for_launching_allows_what_is_used_and_no_more(ec2, drive):
+    ec2.templates["gpu"]["keeps_volume"] = True
+    driver = drive({"launch_template": "gpu", "subnets": ["subnet-a"], "instance_profile": "worker"})
+    driver.call("rehearse")
+    driver.destroy(driver.create("gpu-1"))
+    driver.call("tidy")
+    ec2.quotas.clear()
+    driver.call("quotas")
+
+    assert ec2.permissions_used == allowed_by("ec2-policy.json")
+
+
+def test_the_example_policy_for_existing_instances_allows_what_is_used_and_no_more(ec2, drive):
+    ec2.quotas.clear()
+    driver = drive({"instances": [ec2.add_existing("desk")]})
+    for verb in ["rehearse", "quotas", "tidy"]:
+        driver.call(verb)
+
+    assert ec2.permissions_used == allowed_by("instances-policy.json")
+
+
+def test_the_example_policy_for_batch_allows_what_is_used_and_no_more(processes, tmp_path):
+    with Batch(tmp_path) as batch:
+        driver = ProviderDriver(processes, batch.provider(), [batch.target()], env=batch.env)
+        driver.call("rehearse")
+        machine = driver.create("gpu-1")
+        driver.list()
+        driver.destroy(machine)
+
+        assert batch.permissions_used == allowed_by("batch-policy.json")
