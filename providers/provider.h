@@ -155,7 +155,7 @@ struct provider {
                    struct error *err);
     /* These three succeed once the cloud has accepted; a listing confirms. All are safe to repeat, and a
      * machine that is already gone (or stopped, or started) counts as success. start and stop are optional.
-     */
+     * Without an id, a provider may find a machine by its name or may fail. */
     bool (*destroy)(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err);
     bool (*start)(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err);
     bool (*stop)(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err);

@@ -1,13 +1,12 @@
 """The local provider: machines that are processes on this host."""
-import contextlib
 import os
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
+from clouds.local import Local
 from harness.programs import BUILD
 from harness.provider_driver import CLUSTER, INSTALLATION, ProviderDriver, Refusal
 from harness.waiting import throughout, until
@@ -15,14 +14,13 @@ from harness.waiting import throughout, until
 FOREVER = "exec sleep 600"
 
 
-class Host:
+class Host(Local):
     def __init__(self, processes):
+        super().__init__(processes.folder)
         self.processes = processes
-        self.directory = processes.folder / "machines"
 
     def driver(self, target=None, **options):
-        return ProviderDriver(self.processes, {"type": "local", "directory": self.directory, **options},
-                              [target or {}], env={"HOST_UNDER_TEST": self.directory},
+        return ProviderDriver(self.processes, self.provider(**options), [target or {}], env=self.env,
                               database="postgresql://me:it's@127.0.0.1:9/db")
 
     def folder(self, name):
@@ -31,23 +29,11 @@ class Host:
     def log(self, name):
         return (self.folder(name) / "log").read_text()
 
-    def pids(self):
-        """Of everything that this test's drivers have started, found without asking them."""
-        found = set()
-        for path in Path("/proc").glob("[0-9]*/environ"):
-            with contextlib.suppress(OSError):
-                if f"HOST_UNDER_TEST={self.directory}".encode() in path.read_bytes().split(b"\0"):
-                    found.add(int(path.parent.name))
-        return found - {process.pid for process in self.processes.started}
-
 
 @pytest.fixture
 def host(processes):
-    host = Host(processes)
-    yield host
-    for pid in host.pids():
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    with Host(processes) as host:
+        yield host
 
 
 def reaches(driver, machine, state):
@@ -142,7 +128,7 @@ def test_destroy_leaves_no_process_behind(host):
     machine = driver.create("gpu-a", startup_script="""
         trap '' TERM
         setsid sh -c 'setsid sleep 600 & while :; do (sleep 600 &); sleep 0.1; done' &
-        setsid env -i HOST_UNDER_TEST="$HOST_UNDER_TEST" sleep 600 &
+        setsid env -i HOST_UNDER_TEST="$HOST_UNDER_TEST" GPUSCALE_MACHINE=a sleep 600 &
         sleep 600""")
     until(lambda: len(host.pids()) > 6)
 
@@ -197,9 +183,7 @@ def test_after_a_power_cut_machines_are_gone_whatever_their_records_say(host):
     machines = [driver.create(name, startup_script="echo $PPID; " + FOREVER) for name in ("gpu-a", "gpu-b")]
     for machine in machines:
         os.kill(int(until(lambda: host.log(machine["name"]))), signal.SIGKILL)
-    for pid in host.pids():
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    host.power_off()
     until(lambda: driver.list() == [])
     (host.folder("gpu-b") / "record.json").write_text("")
 

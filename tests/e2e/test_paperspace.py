@@ -209,6 +209,13 @@ def test_pages_that_are_incomplete_or_go_in_circles_are_an_error(cloud, drive):
         injected.times = 0
 
 
+def test_listing_5000_machines_takes_one_call_for_each_page(cloud, drive):
+    machines = [{"name": f"gpu-{number}", "id": cloud.add(f"{PREFIX}gpu-{number}", state="ready").id}
+                for number in range(5000)]
+    assert len(states(drive(), *machines)) == 5000
+    assert len(cloud.requests) == math.ceil(5000 / 120)
+
+
 def test_a_machine_on_two_pages_is_not_taken_for_two(cloud, drive):
     driver = drive()
     driver.create("gpu-a")
