@@ -1,10 +1,12 @@
 """The exec provider: what a program is given, and what is made of its replies."""
 import json
 import os
+import socket
 
 import pytest
 
 from clouds.generic import Generic
+from harness.programs import ROOT
 from harness.provider_driver import CLUSTER, INSTALLATION, ProviderDriver, Refusal
 from harness.waiting import until
 
@@ -152,3 +154,30 @@ def test_a_cloud_behind_a_program_fills_its_quota(processes, tmp_path):
 
         driver.destroy(machine)
         assert driver.list() == cloud.billing() == []
+
+
+def test_the_desk_example_wakes_and_suspends_a_machine(processes, tmp_path):
+    (tmp_path / "ssh").write_text(f'#!/bin/sh\necho "$@" | tee -a {tmp_path}/ssh-calls\n')
+    (tmp_path / "ssh").chmod(0o755)
+    desk = {"name": "desk", "borrowed": True}
+    with socket.socket(type=socket.SOCK_DGRAM) as card, socket.socket() as sshd:
+        card.bind(("127.0.0.1", 0))
+        card.settimeout(60)
+        sshd.bind(("127.0.0.1", 0))
+        command = [ROOT / "examples/desk.py", "--host=127.0.0.1", "--mac=00-00-5E-00-53-01", "--broadcast=127.0.0.1",
+                   f"--wake-port={card.getsockname()[1]}", f"--ssh-port={sshd.getsockname()[1]}"]
+        driver = ProviderDriver(processes, {"type": "exec", "command": command}, [{"instances": ["desk"]}],
+                                env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+        assert [(each["name"], each["state"]) for each in driver.list()] == [("desk", "stopped")]
+        driver.stop(desk)
+
+        driver.start(desk)
+        assert card.recv(200).hex() == "ff" * 6 + "00005e005301" * 16
+        sshd.listen()
+        assert driver.list()[0]["state"] == "running"
+
+        driver.stop(desk)
+    [call] = (tmp_path / "ssh-calls").read_text().splitlines()
+    assert call.endswith("127.0.0.1 sudo -n systemctl suspend")
+    with pytest.raises(Refusal, match="^unsupported"):
+        driver.destroy(desk)
