@@ -1,11 +1,11 @@
 #include "demand/demand.h"
 
-extern const struct demand_source sql_source __attribute__((weak));
-extern const struct demand_source rabbitmq_source __attribute__((weak));
-extern const struct demand_source redis_source __attribute__((weak));
-extern const struct demand_source sqs_source __attribute__((weak));
-extern const struct demand_source prometheus_source __attribute__((weak));
-extern const struct demand_source command_source __attribute__((weak));
+extern const struct demand_source sql_source;
+extern const struct demand_source rabbitmq_source;
+extern const struct demand_source redis_source;
+extern const struct demand_source sqs_source;
+extern const struct demand_source prometheus_source;
+extern const struct demand_source command_source;
 
 const struct demand_source queue_source = {
     .name = "queue",

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/clock.h"
 #include "common/duration.h"
 #include "common/number.h"
 #include "common/text.h"
@@ -30,11 +29,6 @@ void reading_add(struct demand_reading *reading, int64_t waiting, int64_t runnin
     reading->running += min_of(running, DEMAND_LIMIT - reading->running);
 }
 
-void reading_waits_since(struct demand_reading *reading, int64_t epoch_ms)
-{
-    reading->oldest_wait_ms = max_of(reading->oldest_wait_ms, clock_wall_ms() - epoch_ms);
-}
-
 void reading_note(struct demand_reading *reading, TALLOC_CTX *arena, const char *format, ...)
 {
     va_list arguments;
@@ -49,7 +43,7 @@ void reading_note(struct demand_reading *reading, TALLOC_CTX *arena, const char 
 
 static bool take_count(struct demand_reading *reading, const char *name, const char *value, struct error *err)
 {
-    int64_t count;
+    int64_t count = 0;
 
     if (!value)
         return error_set(err, ERR_INVALID, "%s is null", name);

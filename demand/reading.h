@@ -3,13 +3,13 @@
 
 #include "demand/demand.h"
 
+#define CA_FILE_DOC "The certificates to trust for TLS, as PEM, if the system's do not vouch for the server."
+
 /* Reads a finite number that is not negative, and rounds it up. The error calls it `name` and quotes none of it. */
 bool count_parse(const char *name, const char *text, int64_t *out, struct error *err);
 
 /* Stops at DEMAND_LIMIT, and then marks the reading as capped. */
 void reading_add(struct demand_reading *reading, int64_t waiting, int64_t running);
-/* Keeps the longest wait. */
-void reading_waits_since(struct demand_reading *reading, int64_t epoch_ms);
 /* Adds a clause to the note. */
 void reading_note(struct demand_reading *reading, TALLOC_CTX *arena, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Takes a column of a user's query or a member of a program's output. `value` is NULL for a null. */

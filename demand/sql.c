@@ -8,13 +8,14 @@
 #include "demand/reading.h"
 
 struct sql_settings {
-    const char *query;
+    struct secret query; /* for the sake of "file:PATH" */
     struct secret database;
 };
 
 static const struct option_spec sql_options[] = {
-    { OPTION_FIELD(struct sql_settings, query), .type = OPTION_STRING, .required = true,
-      .doc = "A SELECT that gives one row: `waiting`, and optionally `running`, `oldest_wait_seconds` and `capped`." },
+    { OPTION_FIELD(struct sql_settings, query), .type = OPTION_SECRET, .required = true,
+      .doc = "A SELECT, or `file:PATH` of one, that gives one row: `waiting`, and optionally `running`, "
+             "`oldest_wait_seconds` and `capped`." },
     { OPTION_FIELD(struct sql_settings, database), .type = OPTION_SECRET,
       .doc = "The connection string of the database to ask. The controller's by default." },
     { 0 },
@@ -82,9 +83,10 @@ static bool connect_and_begin(struct sql *sql, TALLOC_CTX *arena, struct error *
 static const PGresult *first_rows(struct sql *sql, TALLOC_CTX *arena, struct error *err)
 {
     const struct sql_settings *settings = sql->setup.settings;
-    const char *declare = arena_printf(arena, "DECLARE reading NO SCROLL CURSOR FOR %s", settings->query);
+    const char *query = secret_read(arena, settings->query, err);
 
-    if (!pg_execute(in_time(sql), declare, PG_NO_ARGUMENTS, err))
+    if (!query || !pg_execute(in_time(sql), arena_printf(arena, "DECLARE reading NO SCROLL CURSOR FOR %s", query),
+                              PG_NO_ARGUMENTS, err))
         return NULL;
     return pg_query(in_time(sql), arena, "FETCH 2 FROM reading", PG_NO_ARGUMENTS, err);
 }

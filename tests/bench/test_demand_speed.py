@@ -1,0 +1,60 @@
+"""How long one reading of a backlog of a million takes. The aim is under 50 ms."""
+import json
+import statistics
+import time
+
+import kombu
+import pytest
+
+from harness.demand_driver import DemandDriver
+from harness.programs import ROOT
+from harness.rabbitmq import RabbitMQ
+from harness.redis_server import Redis
+from harness.waiting import until
+
+MILLION = 1_000_000
+CELERY_TASK = json.dumps({"body": "x" * 200, "headers": {"task": "infer", "eta": None}})
+
+
+def measure(name, driver, waiting):
+    until(lambda: driver.counts() == (waiting, 0), timeout=600)
+    times = []
+    for _ in range(50):
+        began = time.perf_counter()
+        counts = driver.counts()
+        times.append((time.perf_counter() - began) * 1000)
+        assert counts == (waiting, 0)
+    print(f"\n{name}: median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms of {len(times)} readings")
+
+
+@pytest.mark.parametrize("flavor, key, tls", [
+    ("list", "gpu", False), ("celery", "gpu", False), ("celery", "gpu", True), ("rq", "rq:queue:gpu", False),
+    ("bullmq", "bull:gpu:wait", False)])
+def test_redis(processes, flavor, key, tls):
+    with Redis(tls=tls) as server:
+        for _ in range(1000):
+            server.client.lpush(key, *[CELERY_TASK if flavor == "celery" else "job"] * (MILLION // 1000))
+        measure(f"redis, {flavor}{', TLS' * tls}", DemandDriver(processes, server.demand(flavor=flavor)), MILLION)
+
+
+def test_rabbitmq(processes):
+    with RabbitMQ() as server, kombu.Connection(server.create_vhost("bench")) as connection:
+        channel = connection.channel()
+        channel.queue_declare("gpu", durable=True, auto_delete=False)
+        message = channel.prepare_message(b"job")
+        for _ in range(MILLION):
+            channel.basic_publish(message, routing_key="gpu")
+        measure("rabbitmq", DemandDriver(processes, server.demand(vhost="bench")), MILLION)
+
+
+def test_sql(processes, database):
+    database.rows(f"""
+        CREATE TABLE oban_jobs AS SELECT 'gpu' AS queue, 'available' AS state, now() AT TIME ZONE 'UTC' AS scheduled_at
+        FROM generate_series(1, {MILLION});
+        CREATE INDEX ON oban_jobs (state, queue, scheduled_at);
+        ANALYZE oban_jobs""")
+    for name, query, waiting in [
+        ("sql, capped as in the examples", f"file:{ROOT}/examples/demand/oban.sql", 10000),
+        ("sql, every row", "SELECT count(*) FROM oban_jobs WHERE state = 'available'", MILLION),
+    ]:
+        measure(name, DemandDriver(processes, {"type": "sql", "query": query}, database=database.url), waiting)

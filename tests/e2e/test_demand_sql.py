@@ -1,0 +1,97 @@
+"""The `sql` source, against a real Postgres."""
+import socket
+
+import pytest
+
+from harness.demand_driver import DemandDriver
+from harness.waiting import until
+
+OUR_SESSIONS = "FROM pg_stat_activity WHERE application_name = 'demand_driver' AND datname = current_database()"
+
+
+@pytest.fixture
+def asking(processes, database):
+    database.rows("CREATE TABLE work AS SELECT n, n <= 2 AS begun FROM generate_series(1, 7) n")
+    return lambda query, env=None, **options: DemandDriver(
+        processes, {"type": "sql", "query": query, **options}, env=env, database=database.url)
+
+
+def test_it_follows_a_table_in_the_controllers_database(asking, database):
+    driver = asking("SELECT count(*) FILTER (WHERE begun) AS running, count(*) FILTER (WHERE NOT begun) AS waiting\r\n"
+                    "FROM work; -- 100% of it\n")
+    assert driver.counts() == (5, 2)
+    database.rows("DELETE FROM work")
+    assert driver.counts() == (0, 0)
+    assert database.column(f"SELECT state {OUR_SESSIONS}") == ["idle"]
+
+
+def test_a_lone_column_needs_no_name(asking):
+    assert asking("SELECT count(*) / 2.0 FROM work").counts() == (4, 0)
+
+
+def test_the_row_may_tell_more(asking):
+    reading = asking("SELECT 3 AS waiting, true AS capped, 90.0 AS oldest_wait_seconds").read()
+    assert (reading["waiting"], reading["capped"], reading["oldest_wait_ms"]) == (3, True, 90000)
+    assert asking("SELECT 0 AS waiting, NULL AS oldest_wait_seconds").read()["oldest_wait_ms"] == 0
+
+
+def test_another_database_may_be_named_by_a_secret(asking, postgres):
+    other = postgres.create_database()
+    driver = asking(f"SELECT (current_database() = '{other.name}')::int", database="env:APP", env={"APP": other.url})
+    assert driver.counts() == (1, 0)
+    assert "APP is not set" in asking("SELECT 1", database="env:APP").failure()
+
+
+@pytest.mark.parametrize("query, cause", [
+    ("SELECT n FROM work WHERE false", "one row, and gave none"),
+    ("SELECT generate_series(1, 10000000000)", "one row, and gave more"),
+    ("SELECT sum(n) AS waiting FROM work WHERE false", "waiting is null"),
+    ("SELECT -1", "waiting is negative"),
+    ("SELECT 'NaN'::float", "waiting is not a finite number"),
+    ("SELECT 1 AS running", "no column named waiting"),
+    ("SELECT 0 AS waiting, 4 AS runing", '"runing" is not one of'),
+    ("SELECT count(*) FROM absent", 'relation "absent" does not exist'),
+])
+def test_an_answer_that_is_no_count_is_unknown(asking, query, cause):
+    assert cause in asking(query).failure()
+
+
+@pytest.mark.parametrize("query, cause", [
+    ("DELETE FROM work RETURNING n", 'at or near "DELETE"'),
+    ("SELECT 1; COMMIT; DELETE FROM work", "multiple commands"),
+    ("SELECT purge()", "read-only transaction"),
+])
+def test_a_query_cannot_write(asking, database, query, cause):
+    database.rows("CREATE FUNCTION purge() RETURNS int LANGUAGE sql AS 'DELETE FROM work RETURNING n'")
+    assert cause in asking(query).failure()
+    assert database.value("SELECT count(*) FROM work") == 7
+
+
+def test_a_query_that_waits_for_a_lock_ends_on_the_server_too(asking, database):
+    driver = asking("SELECT count(*) FROM work", timeout="1s")
+    with database.connect(autocommit=False) as migration:
+        migration.execute("LOCK work")
+        assert driver.counts() is None
+        until(lambda: database.value(f"SELECT count(*) {OUR_SESSIONS} AND state <> 'idle'") == 0)
+    assert until(driver.counts) == (7, 0)
+
+
+def test_a_connection_lost_between_readings_costs_no_reading(asking, database):
+    driver = asking("SELECT count(*) FROM work")
+    assert driver.counts() == (7, 0)
+    assert database.column(f"SELECT pg_terminate_backend(pid, 60000) {OUR_SESSIONS}") == [True]
+    assert driver.counts() == (7, 0)
+
+
+def test_a_server_that_never_answers_is_unknown(asking):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"postgresql://me:hunter2@127.0.0.1:{silent.getsockname()[1]}/app"
+        message = asking("SELECT 1", database=url, timeout="1s").failure()
+    assert "timeout" in message and "hunter2" not in message
+
+
+def test_the_query_may_be_in_a_file_as_an_editor_saved_it(asking, tmp_path):
+    driver = asking("file:backlog.sql")
+    assert "backlog.sql" in driver.failure()
+    (tmp_path / "backlog.sql").write_bytes(b"\xef\xbb\xbf-- all of it\r\nSELECT count(*)\r\nFROM work;\r\n")
+    assert driver.counts() == (7, 0)
