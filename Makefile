@@ -83,6 +83,7 @@ test:
 interop:
 	@scripts/packages install build run test interop
 	@scripts/install-discovery
+	@scripts/install-moto
 	@$(MAKE) -s sanitized
 	$(PYTHON) -m pytest -n 2 --dist loadfile tests/interop
 

@@ -54,7 +54,7 @@ static bool decode_success(TALLOC_CTX *arena, const struct aws_request *request,
         if (out->xml && text_equal(text_after(out->xml->name, request->action), "Response"))
             return true;
     } else {
-        out->json = json_parse(arena, body, err);
+        out->json = json_parse(arena, *body ? body : "{}", err); /* a call with nothing to tell may send nothing */
         if (cJSON_IsObject(out->json))
             return true;
     }

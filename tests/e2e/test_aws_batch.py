@@ -128,7 +128,7 @@ def test_a_listing_costs_calls_for_pages_and_fails_with_any_of_them(batch, drive
 def test_a_reply_that_makes_no_sense_is_never_an_empty_fleet(batch, drive, action, member):
     add_job(batch, "gpu-1")
     driver = drive()
-    for effect in [base.cut_reply, base.respond(200, "<html>Sign in</html>"), base.respond(403, "<html>No</html>"),
+    for effect in [base.cut_reply, base.respond(200, ""), base.respond(200, "<html>"), base.respond(403, "<html>"),
                    *(base.respond(200, json.dumps(body)) for body in [[], {}, {member: {}}, {member: [{}]}])]:
         fault = batch.inject(action, effect, times=math.inf)
         assert refusal(driver.list).error == "unknown_outcome"

@@ -105,6 +105,7 @@ static bool check_launch(const struct aws *aws, TALLOC_CTX *arena, const struct 
     const struct target_spec *target = request->target;
     const char *form = ec2_launch_form(arena, request, err);
     const char *image;
+    struct aws_reply reply;
 
     if (!form || !find_image(aws, arena, target->settings, &image, err) || !check_image(aws, arena, image, err) ||
         !check_offered(aws, arena, target->machine_type, "region", aws->settings->region, err))
@@ -113,8 +114,8 @@ static bool check_launch(const struct aws *aws, TALLOC_CTX *arena, const struct 
         if (!check_subnet(aws, arena, *subnet, target->machine_type, err))
             return false;
     return ec2_dry_run(aws, arena, "RunInstances", form, err) &&
-           ec2_dry_run(aws, arena, "DescribeInstances", "MaxResults=5", err) &&
-           ec2_dry_run(aws, arena, "DescribeVolumes", "MaxResults=5", err);
+           ec2_call(aws, arena, "DescribeInstances", "MaxResults=5", &reply, err) &&
+           ec2_call(aws, arena, "DescribeVolumes", "MaxResults=5", &reply, err);
 }
 
 bool ec2_rehearse(void *cloud, TALLOC_CTX *arena, const struct create_request *request, struct error *err)
