@@ -2,12 +2,12 @@
 
 #include "common/text.h"
 
-extern const struct provider aws_provider __attribute__((weak));
-extern const struct provider aws_batch_provider __attribute__((weak));
-extern const struct provider gcp_provider __attribute__((weak));
-extern const struct provider paperspace_provider __attribute__((weak));
-extern const struct provider local_provider __attribute__((weak));
-extern const struct provider exec_provider __attribute__((weak));
+extern const struct provider aws_provider;
+extern const struct provider aws_batch_provider;
+extern const struct provider gcp_provider;
+extern const struct provider paperspace_provider;
+extern const struct provider local_provider;
+extern const struct provider exec_provider;
 
 const struct provider *const provider_types[] = {
     &aws_provider, &aws_batch_provider, &gcp_provider, &paperspace_provider, &local_provider, &exec_provider,

@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from clouds.aws import Ec2
+from clouds.aws import Batch, Ec2
 from clouds.base import Reply, cut_reply, delay, lose_reply, lose_request, respond
 from clouds.gcp import Gcp
 from clouds.generic import Generic
@@ -17,7 +17,7 @@ from harness.programs import WORKER
 from harness.provider_driver import INSTALLATION, ProviderDriver, Refusal
 from harness.waiting import until
 
-PAGED = [Ec2, Gcp, Paperspace]
+PAGED = [Ec2, Batch, Gcp, Paperspace]
 REMOTE = [*PAGED, Generic]
 STOPPABLE = [Ec2, Gcp, Paperspace, Generic]
 EVERY = [*REMOTE, Local]
@@ -173,7 +173,7 @@ def test_an_idempotent_create_sent_again_by_a_new_leader_buys_nothing(cloud, dri
     assert cloud.billing() == ["gpu-a"] and len(second.list()) == 1
 
 
-@on([Paperspace, Generic])
+@on([Batch, Paperspace, Generic])
 def test_no_other_provider_claims_to_be_idempotent(driver):
     assert not driver.call("describe")["idempotent"]
 
