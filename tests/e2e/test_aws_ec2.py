@@ -9,8 +9,10 @@ from clouds import base
 from clouds.aws import Ec2
 from clouds.aws_account import refuse
 from clouds.aws_catalog import G_QUOTA
+from harness.programs import WORKER
 from harness.provider_driver import CLUSTER, INSTALLATION, ProviderDriver, refusal
 from harness.waiting import until
+from harness.workers import Workers
 
 MARK = {"gpuscale-cluster": CLUSTER, "gpuscale-installation": INSTALLATION}
 TOKEN = "7d444840-9dc0-41d1-b245-5ffdce74fad2"
@@ -51,6 +53,19 @@ def test_a_machine_is_created_runs_its_script_and_is_destroyed(ec2, drive, tmp_p
     driver.destroy({"name": "gpu-2", "id": "i-0dead"})
     assert states(driver) == {"gpu-1": "gone"}
     assert ec2.billing() == ec2.leftovers() == []
+
+
+def test_a_machine_s_worker_finds_its_id_and_hears_of_a_reclaim(ec2, drive, queue, processes):
+    workers = Workers(queue, processes)
+    machine = drive(spot=True).create("gpu-1", startup_script=(
+        f"exec {WORKER} --database '{queue.url_for('gpuscale_worker')}' --pool gpu --machine auto --spot-notice aws "
+        "--exec 'sleep 600'"))
+    workers.submit()
+    workers.await_busy(1)
+    assert workers.listener("given_machine") == machine["id"] and not workers.listener("spot_notice")
+
+    ec2.give_notice("gpu-1")
+    until(lambda: workers.listener("spot_notice"))
 
 
 def test_a_target_s_options_reach_the_launch(ec2, drive):
