@@ -12,7 +12,7 @@ PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
 
 WORKER_LIBRARIES := talloc libcjson libpq libcurl
-LIBRARIES := $(WORKER_LIBRARIES) libconfig libssl libcrypto expat smartcols hiredis inih libmicrohttpd
+LIBRARIES := $(WORKER_LIBRARIES) libconfig libssl libcrypto expat smartcols hiredis libmicrohttpd
 
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \

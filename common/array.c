@@ -11,3 +11,11 @@ void *array_grow(TALLOC_CTX *arena, void *items, size_t count, size_t *capacity,
     memset((char *)items + count * size, 0, size);
     return items;
 }
+
+bool strings_contain(const struct strings *strings, const char *text)
+{
+    ARRAY_EACH(item, strings)
+        if (strcmp(*item, text) == 0)
+            return true;
+    return false;
+}

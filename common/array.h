@@ -1,6 +1,7 @@
 /* Growing arrays in an arena. All zeros is an empty array. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "common/arena.h"
@@ -25,3 +26,5 @@ void *array_grow(TALLOC_CTX *arena, void *items, size_t count, size_t *capacity,
 struct strings {
     ARRAY(const char *);
 };
+
+bool strings_contain(const struct strings *strings, const char *text);

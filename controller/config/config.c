@@ -40,7 +40,7 @@ static const struct provider *choose_provider_type(const struct reader *reader, 
     const char **names = ARENA_ARRAY(reader->arena, const char *, provider_type_count + 1);
 
     for (size_t i = 0; i < provider_type_count; i++)
-        names[i] = provider_types[i] ? provider_types[i]->name : "?";
+        names[i] = provider_types[i]->name;
 
     int index = reader_choose(reader, group, "type", names);
 
@@ -73,6 +73,7 @@ static void provider_load(const struct reader *reader, const config_setting_t *g
 
 static void read_root(const struct reader *reader, const config_setting_t *root, struct config *config)
 {
+    config->budget = (struct budget){ -1, -1 };
     reader_fill(reader, root, &(struct binding){ top_options, config }, 1);
 
     struct groups providers = reader_groups(reader, root, "providers");

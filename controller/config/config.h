@@ -38,6 +38,7 @@ struct target {
     const struct provider_config *provider;
     struct target_spec spec;
     int64_t slots, max;
+    int64_t park, park_for_ms;
     double price;
     struct target_quota quota;
     const char *startup_script; /* its own or its pool's, with the placeholders still in it; may be NULL */
@@ -56,12 +57,12 @@ struct demand_config {
 struct pool {
     size_t index; /* in config.pools */
     const char *name;
-    int64_t min, max;
+    int64_t min, max, spare;
     const char *policy_name;
     const struct policy *policy;
     struct policy_settings policy_settings;
-    int64_t boot_timeout_ms, listener_timeout_ms, lost_after_ms;
-    int64_t job_timeout_ms; /* 0 for none */
+    int64_t boot_timeout_ms, listener_timeout_ms, lost_after_ms, stalled_after_ms;
+    int64_t job_timeout_ms, max_age_ms; /* 0 for none */
     bool listeners;
     const char *startup_script;
     struct {
@@ -74,12 +75,18 @@ struct pool {
     int64_t largest_slots; /* of its targets */
 };
 
+/* Each is negative if it is not set. */
+struct budget {
+    double per_hour, per_month;
+};
+
 struct config {
     const char *path, *folder;
     const char *cluster;
     struct secret database;
     int64_t lease_ms, interval_ms, retention_ms;
     bool session_pooler;
+    struct budget budget;
     struct {
         ARRAY(struct provider_config);
     } providers;

@@ -5,6 +5,14 @@
 
 /* clang-format off */
 
+static const struct option_spec budget_options[] = {
+    { OPTION_FIELD(struct budget, per_hour), .type = OPTION_NUMBER, .max = 1000000000,
+      .doc = "No launch takes the sum of the machines' prices past this." },
+    { OPTION_FIELD(struct budget, per_month), .type = OPTION_NUMBER, .max = 1000000000,
+      .doc = "The most to spend in a month (UTC). At 80% there is an alert, and at 100% every machine drains." },
+    { 0 },
+};
+
 const struct option_spec top_options[] = {
     { OPTION_FIELD(struct config, cluster), .type = OPTION_NAME, .required = true,
       .doc = "Names this installation. Every machine is labelled with it." },
@@ -18,6 +26,8 @@ const struct option_spec top_options[] = {
       .doc = "How long finished jobs, events and the records of gone machines are kept." },
     { OPTION_FIELD(struct config, session_pooler), .type = OPTION_BOOL, .fallback = "false",
       .doc = "Accept a proxy in front of the database, because it keeps each session on one server connection." },
+    { OPTION_FIELD(struct config, budget), .type = OPTION_GROUP, .members = budget_options,
+      .doc = "Limits on the cost of machine time. Every target then needs a `price`." },
     { .name = "providers", .type = OPTION_SECTION, .required = true, .doc = "Where machines come from." },
     { .name = "pools", .type = OPTION_SECTION, .required = true, .doc = "What is scaled." },
     { 0 },
@@ -61,6 +71,8 @@ const struct option_spec pool_options[] = {
       .doc = "The pool keeps this many machines even with nothing to do." },
     { OPTION_FIELD(struct pool, max), .type = OPTION_INT, .required = true, .max = MOST_MACHINES,
       .doc = "The pool never grows beyond this many machines, counting those on their way in and out." },
+    { OPTION_FIELD(struct pool, spare), .type = OPTION_INT, .fallback = "0", .max = MOST_MACHINES,
+      .doc = "Idle slots that are kept ready beyond what the work needs, even when there is no work." },
     { .name = "policy", .offset = offsetof(struct pool, policy_name), .type = OPTION_NAME, .fallback = "backlog",
       .doc = "The rule that turns demand into slots wanted." },
     { OPTION_DURATION_FIELD(struct pool, boot_timeout), .fallback = "15m", .min = 100, .max = HOURS(24),
@@ -71,6 +83,10 @@ const struct option_spec pool_options[] = {
       .doc = "A machine whose listeners are silent this long is released, whatever it may be running." },
     { OPTION_DURATION_FIELD(struct pool, job_timeout), .max = DAYS(365),
       .doc = "An attempt that runs longer than this is ended and fails. There is no limit by default." },
+    { OPTION_DURATION_FIELD(struct pool, stalled_after), .fallback = "10m", .min = 100, .max = DAYS(365),
+      .doc = "Work that has waited this long raises the alert `queue.stalled`." },
+    { OPTION_DURATION_FIELD(struct pool, max_age), .max = DAYS(3650),
+      .doc = "A machine older than this is replaced between jobs. There is no limit by default." },
     { OPTION_FIELD(struct pool, listeners), .type = OPTION_BOOL, .fallback = "true",
       .doc = "False if the machines run no worker. The pool then shrinks only when all its demand is zero, "
              "which is safe only if the source counts running work." },
@@ -110,6 +126,10 @@ const struct option_spec target_options[] = {
       .doc = "What one machine costs for an hour, in your currency." },
     { OPTION_FIELD(struct target, max), .type = OPTION_INT, .fallback = "100000", .max = MOST_MACHINES,
       .doc = "The most machines of this target." },
+    { OPTION_FIELD(struct target, park), .type = OPTION_INT, .fallback = "0", .max = MOST_MACHINES,
+      .doc = "Up to this many idle machines are stopped instead of destroyed, and are the first to start again." },
+    { OPTION_DURATION_FIELD(struct target, park_for), .fallback = "24h", .max = DAYS(3650),
+      .doc = "A parked machine is destroyed after this long, as its disk costs money." },
     { OPTION_FIELD(struct target, quota), .type = OPTION_GROUP, .members = target_quota_options,
       .doc = "A quota that these machines count against, beside those that the provider finds itself." },
     { OPTION_FIELD(struct target, startup_script), .type = OPTION_STRING,

@@ -13,7 +13,7 @@ static const struct demand_source *choose_source(const struct reader *reader, co
     const char **names = ARENA_ARRAY(reader->arena, const char *, demand_source_count + 1);
 
     for (size_t i = 0; i < demand_source_count; i++)
-        names[i] = demand_sources[i] ? demand_sources[i]->name : "?";
+        names[i] = demand_sources[i]->name;
 
     int index = reader_choose(reader, group, "type", names);
 

@@ -100,6 +100,12 @@ static void check_target(const struct reader *reader, const config_setting_t *gr
                      type->name);
     else if (type->check_target && !type->check_target(target->provider->settings, &target->spec, &err))
         problems_add(reader->problems, reader_line(group, NULL), "%s", err.text);
+    if (target->park && (!type->stop || target->spec.instances.count))
+        problems_add(reader->problems, reader_line(group, "park"),
+                     "park is only for machines that gpuscale creates, on a provider that can stop them");
+    if ((config->budget.per_hour >= 0 || config->budget.per_month >= 0) && !config_setting_get_member(group, "price"))
+        problems_add(reader->problems, reader_line(group, NULL),
+                     "price is missing: a budget needs one on every target");
     ARRAY_EACH(instance, &target->spec.instances)
         if (times_named(config, *instance) > 1)
             problems_add(reader->problems, instances_line, "instance %s is named more than once", *instance);

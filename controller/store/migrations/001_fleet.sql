@@ -3,6 +3,7 @@
 CREATE TABLE gpuscale.installation (
     only_row       boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     id             text NOT NULL DEFAULT right(gen_random_uuid()::text, 12),
+    adopted        text[] NOT NULL DEFAULT '{}', -- other ids whose machines are ours too
     cluster        text,
     identity       text,
     epoch          bigint NOT NULL DEFAULT 0,
@@ -29,7 +30,6 @@ CREATE TABLE gpuscale.pools (
     job_timeout      interval,
     -- Remembered by the planner.
     online           boolean NOT NULL DEFAULT false,
-    quiet_since      timestamptz,
     boot_time        interval,
     learned          text,
     -- Set by an operator.
@@ -39,44 +39,48 @@ CREATE TABLE gpuscale.pools (
 );
 
 CREATE TABLE gpuscale.machines (
-    name         text PRIMARY KEY,
-    pool         text NOT NULL,
-    target       text,
-    provider     text NOT NULL,
-    place        text,
-    machine_type text,
-    spot         boolean NOT NULL,
-    slots        integer NOT NULL,
-    price        double precision NOT NULL,
-    borrowed     boolean NOT NULL,
-    request      text,
-    fingerprint  text,
-    token        text,
-    id           text,
-    address      text,
-    state        text NOT NULL CHECK (state IN ('requested', 'booting', 'ready', 'draining', 'releasing',
-                                                'parked', 'gone')),
-    reason       text,
-    trouble      text,
-    twin_of      text,
-    has_twin     boolean NOT NULL,
-    preempted    boolean NOT NULL,
-    failed       boolean NOT NULL,
-    parking      boolean NOT NULL,
-    resumed      boolean NOT NULL,
-    sends        integer NOT NULL,
-    tries        integer NOT NULL,
-    created_at   timestamptz,
-    requested_at timestamptz,
-    changed_at   timestamptz,
-    acted_at     timestamptz,
-    seen_at      timestamptz,
-    running_at   timestamptz,
-    missed_at    timestamptz,
-    ready_at     timestamptz,
+    name           text PRIMARY KEY,
+    pool           text NOT NULL,
+    target         text,
+    provider       text NOT NULL,
+    place          text,
+    machine_type   text,
+    spot           boolean NOT NULL,
+    slots          integer NOT NULL,
+    price          double precision NOT NULL,
+    borrowed       boolean NOT NULL,
+    request        text,
+    fingerprint    text,
+    quota          text,
+    quota_units    double precision NOT NULL,
+    token          text,
+    id             text,
+    address        text,
+    state          text NOT NULL CHECK (state IN ('requested', 'booting', 'ready', 'draining', 'releasing',
+                                                  'parked', 'gone')),
+    reason         text,
+    trouble        text,
+    twin_of        text,
+    has_twin       boolean NOT NULL,
+    preempted      boolean NOT NULL,
+    presumed_busy  boolean NOT NULL,
+    parking        boolean NOT NULL,
+    resumed        boolean NOT NULL,
+    sends          integer NOT NULL,
+    tries          integer NOT NULL,
+    created_at     timestamptz,
+    requested_at   timestamptz,
+    changed_at     timestamptz,
+    acted_at       timestamptz,
+    seen_at        timestamptz,
+    running_at     timestamptz,
+    missed_at      timestamptz,
+    ready_at       timestamptz,
+    freed_at       timestamptz,
     -- Set when a listener goes.
-    worked_at    timestamptz,
-    vacated_at   timestamptz,
+    worked_at      timestamptz,
+    vacated_at     timestamptz,
+    noticed_at     timestamptz, -- it had a spot notice
     -- Set by an operator.
     drain_asked_at timestamptz
 );
@@ -108,11 +112,12 @@ CREATE INDEX listeners_by_pool ON gpuscale.listeners (pool);
 CREATE INDEX listeners_by_machine ON gpuscale.listeners (machine);
 
 CREATE TABLE gpuscale.rests (
-    key     text PRIMARY KEY,
-    cause   text NOT NULL,
-    reason  text NOT NULL,
-    strikes integer NOT NULL,
-    ends_at timestamptz NOT NULL
+    key       text PRIMARY KEY,
+    cause     text NOT NULL,
+    reason    text NOT NULL,
+    strikes   integer NOT NULL,
+    struck_at timestamptz NOT NULL,
+    ends_at   timestamptz NOT NULL
 );
 
 CREATE TABLE gpuscale.known_quotas (

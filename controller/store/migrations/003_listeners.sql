@@ -24,6 +24,8 @@ CREATE FUNCTION gpuscale.forget_listeners(ids uuid[], why text) RETURNS void LAN
 BEGIN
     UPDATE gpuscale.machines m
     SET vacated_at = clock_timestamp(),
+        noticed_at = CASE WHEN EXISTS (SELECT FROM gpuscale.listeners l WHERE l.machine = m.name AND l.spot_notice)
+                          THEN clock_timestamp() ELSE m.noticed_at END,
         worked_at = greatest(m.worked_at, (SELECT max(l.worked_at) FROM gpuscale.listeners l WHERE l.machine = m.name))
     WHERE m.name IN (SELECT l.machine FROM gpuscale.listeners l WHERE l.id = ANY (ids));
     PERFORM FROM gpuscale.listeners WHERE id = ANY (ids) ORDER BY id FOR UPDATE;

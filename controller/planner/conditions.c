@@ -1,0 +1,100 @@
+#include "controller/planner/conditions.h"
+
+#include "common/duration.h"
+#include "common/text.h"
+
+static const struct condition *find(const struct conditions *conditions, const char *key)
+{
+    ARRAY_EACH(condition, conditions)
+        if (text_equal(condition->key, key))
+            return condition;
+    return NULL;
+}
+
+static void tell(struct pass *pass, const struct condition *condition, enum event_phase phase, const char *message)
+{
+    *ARRAY_PUSH(pass->arena, &pass->plan.events) = (struct event){
+        .type = event_type_named(condition->name),
+        .phase = phase,
+        .pool = condition->pool,
+        .message = pass_text(pass, "%s: %s", condition->subject, message),
+    };
+}
+
+static void raise_condition(struct pass *pass, const struct event_type *type, struct condition condition,
+                            int64_t patience_ms)
+{
+    condition.key = pass_text(pass, "%s %s", type->name, condition.subject);
+    if (find(&pass->plan.memory.conditions, condition.key))
+        return;
+
+    const struct condition *old = find(&pass->snapshot->memory.conditions, condition.key);
+
+    condition.name = type->name;
+    condition.since = old ? old->since : pass->now;
+    condition.told_at = old ? old->told_at : 0;
+    if (condition.told_at ? type->costly && pass_due(pass, condition.told_at + HOURS(1))
+                          : pass_due(pass, condition.since + patience_ms)) {
+        tell(pass, &condition, condition.told_at ? PHASE_CONTINUES : PHASE_BEGAN, condition.message);
+        condition.told_at = pass->now;
+    }
+    *ARRAY_PUSH(pass->arena, &pass->plan.memory.conditions) = condition;
+}
+
+void condition_raise(struct pass *pass, enum event_kind kind, const char *subject, const char *message,
+                     int64_t patience_ms)
+{
+    raise_condition(pass, &event_types[kind], (struct condition){ .subject = subject, .message = message },
+                    patience_ms);
+}
+
+void condition_raise_in(struct pass *pass, const struct roster *roster, enum event_kind kind, const char *message,
+                        int64_t patience_ms)
+{
+    const char *pool = roster->pool->name;
+    struct condition condition = { .pool = pool, .subject = pass_text(pass, "pool %s", pool), .message = message };
+
+    raise_condition(pass, &event_types[kind], condition, patience_ms);
+}
+
+/* A new leader has no readings at first, which must not look like everything having recovered. */
+static bool readings_are_awaited(const struct pass *pass)
+{
+    ARRAY_EACH(provider, &pass->config->providers) {
+        const struct provider_view *view = &pass->snapshot->providers[provider->index];
+
+        if (!pass->plan.observing && !view->failure && (!view->listing || !view->quotas_tried))
+            return true;
+    }
+    ARRAY_EACH(pool, &pass->config->pools)
+        ARRAY_EACH(source, &pass->snapshot->sources[pool->index])
+            if (!source->known && !source->failure)
+                return true;
+    return false;
+}
+
+static bool is_trying_to_launch(const struct pass *pass, const char *pool)
+{
+    const struct roster *roster = map_get(pass->rosters_by_name, pool);
+
+    if (roster)
+        ARRAY_EACH(member, &roster->members)
+            if (machine_is_coming(&(*member)->machine))
+                return true;
+    return false;
+}
+
+void conditions_settle(struct pass *pass)
+{
+    ARRAY_EACH(old, &pass->snapshot->memory.conditions) {
+        const struct event_type *type = event_type_named(old->name);
+
+        if (!type || find(&pass->plan.memory.conditions, old->key))
+            continue;
+        if (readings_are_awaited(pass) || (type->about_launching && is_trying_to_launch(pass, old->pool)))
+            *ARRAY_PUSH(pass->arena, &pass->plan.memory.conditions) = *old;
+        else if (old->told_at)
+            tell(pass, old, PHASE_ENDED,
+                 pass_text(pass, "%s, after %s", type->recovery, duration_format(pass->now - old->since).text));
+    }
+}

@@ -1,0 +1,181 @@
+#include "controller/planner/health.h"
+
+#include <inttypes.h>
+
+#include "common/duration.h"
+#include "common/number.h"
+#include "common/text.h"
+#include "controller/planner/budget.h"
+#include "controller/planner/conditions.h"
+#include "controller/planner/crew.h"
+#include "controller/planner/member.h"
+#include "controller/planner/rests.h"
+
+static void notice_readiness(struct pass *pass, struct member *member)
+{
+    struct machine *machine = &member->machine;
+    struct pool_record *record = &member->roster->record;
+    bool listeners = member->roster->pool->listeners;
+
+    if (listeners ? !member->crew.slots : !machine->running_at || machine->missed_at)
+        return;
+
+    int64_t took_ms = max_of((listeners ? member->crew.registered_at : pass->now) - machine->requested_at, 1);
+
+    member_accept(pass, member);
+    machine_move(machine, ON_READY, listeners ? NULL : "the provider lists it as running", pass->now);
+    if (!machine->token) {
+        member_tell(pass, member, EVENT_MACHINE_READY, "is ready");
+        return;
+    }
+    member_tell(pass, member, EVENT_MACHINE_READY, "is ready after %s", duration_format(took_ms).text);
+    if (machine->borrowed || !machine->resumed)
+        record->boot_ms = record->boot_ms ? (3 * record->boot_ms + took_ms) / 4 : took_ms;
+}
+
+/* A change of machine type renames a target, and should replace its machines gently rather than drain them all. */
+static bool has_successor(const struct member *member)
+{
+    ARRAY_EACH(target, &member->roster->pool->targets)
+        if (target->provider == member->provider && !target->spec.instances.count)
+            return !member->machine.borrowed;
+    return false;
+}
+
+/* Reasons to go that are not the machine's fault. */
+static const char *dismissal(struct pass *pass, const struct member *member)
+{
+    const struct machine *machine = &member->machine;
+
+    if (machine->preempted)
+        return "the cloud is taking it back";
+    if (machine->drain_asked_at >= machine->requested_at)
+        return "an operator asked for it";
+    if (budget_is_exhausted(pass))
+        return "the month's budget is spent";
+    if (!member->roster->plan.config)
+        return "its pool has left the configuration";
+    if (!member->target && !has_successor(member))
+        return "its target has left the configuration";
+    if (machine_is_unsent(machine) && member_is_outdated(pass, member))
+        return "its target has changed";
+    if (machine_is_unsent(machine) && rest_in_force(pass, member->roster, way_of(member)))
+        return "its target is resting";
+    if (machine->has_twin && member->crew.count && pass->snapshot->sources[member->roster->pool->index].count)
+        return "its listeners cannot be told from those of its duplicate";
+    return NULL;
+}
+
+static void check_boot(struct pass *pass, struct member *member)
+{
+    const struct machine *machine = &member->machine;
+    const struct pool *pool = member->roster->pool;
+    const char *reason;
+
+    if (machine_is_unsent(machine))
+        return;
+    if (pass_due(pass, pass_deadline(pass, machine->requested_at, pool->boot_timeout_ms)))
+        reason = pass_text(pass, "was not ready after %s", duration_format(pool->boot_timeout_ms).text);
+    else if (member->is_down)
+        reason = "stopped before it was ready";
+    else
+        return;
+
+    const char *detail = member->crew.unhealthy ? member->crew.unhealthy->unhealthy : machine->trouble;
+
+    if (detail)
+        reason = pass_text(pass, "%s (%s)", reason, detail);
+    member_tell(pass, member, EVENT_BOOT_FAILED, "%s", reason);
+    rest_after_failure(pass, member, reason);
+    member_retire(pass, member, reason);
+}
+
+/* A worker that restarts or recovers within listener_timeout keeps its machine. */
+static const char *fault_of(struct pass *pass, const struct member *member)
+{
+    const struct machine *machine = &member->machine;
+    const struct crew *crew = &member->crew;
+    const struct pool *pool = member->roster->pool;
+    bool was_vacated = machine->vacated_at >= machine->requested_at;
+
+    if (!pool->listeners)
+        return NULL;
+    if (!crew->count && pass_due(pass, pass_deadline(pass, max_of(machine->vacated_at, machine->ready_at),
+                                                     was_vacated ? pool->listener_timeout_ms : pool->lost_after_ms)))
+        return "has no worker any more";
+    if (crew->unhealthy && !crew->slots &&
+        pass_due(pass, pass_deadline(pass, crew->unhealthy->unhealthy_since, pool->listener_timeout_ms)))
+        return pass_text(pass, "is unhealthy (%s)", crew->unhealthy->unhealthy);
+    if (crew->failing && member->roster->succeeded_at > crew->failing->failing_since)
+        return pass_text(pass, "failed %" PRId64 " jobs in a row while others completed theirs",
+                         crew->failing->failures);
+    return NULL;
+}
+
+static void check_service(struct pass *pass, struct member *member)
+{
+    const char *fault = fault_of(pass, member);
+
+    if (member->is_down) {
+        member_tell(pass, member, EVENT_MACHINE_LOST, "stopped, though gpuscale did not release it");
+        member_retire(pass, member, "stopped by itself, or by someone else");
+    } else if (fault) {
+        member_tell(pass, member, EVENT_MACHINE_FAILED, "%s", fault);
+        rest_after_failure(pass, member, fault);
+        member_retire(pass, member, fault);
+    } else {
+        rests_forgive(pass, member);
+    }
+}
+
+static void check_staying(struct pass *pass, struct member *member)
+{
+    struct machine *machine = &member->machine;
+
+    if (member->crew.spot_notice || machine->noticed_at >= machine->requested_at)
+        member_preempt(pass, member);
+    if (machine_is_coming(machine))
+        notice_readiness(pass, member);
+    if (member->roster->frozen || !member->provider)
+        return;
+
+    const char *reason = dismissal(pass, member);
+
+    if (reason)
+        member_retire(pass, member, reason);
+    else if (machine_is_coming(machine))
+        check_boot(pass, member);
+    else
+        check_service(pass, member);
+}
+
+/* An instance that the configuration no longer names is not ours to touch, unless it runs because we started it. */
+static bool let_go(struct pass *pass, struct member *member)
+{
+    struct machine *machine = &member->machine;
+
+    if (!machine->borrowed || member->target || member->in_flight || pass->plan.observing ||
+        machine->state == MACHINE_GONE || (machine->resumed && machine_is_present(machine)))
+        return false;
+    machine_move(machine, ON_ENDED, "the configuration no longer names it", pass->now);
+    return true;
+}
+
+void health_check(struct pass *pass, struct roster *roster)
+{
+    int64_t failing = 0;
+
+    ARRAY_EACH(each, &roster->members) {
+        struct member *member = *each;
+
+        if (!let_go(pass, member) && machine_is_staying(&member->machine))
+            check_staying(pass, member);
+        failing += member->crew.failing && member->machine.state == MACHINE_READY;
+    }
+    if (failing)
+        condition_raise_in(pass, roster, EVENT_POOL_FAILING,
+                           pass_text(pass,
+                                     "%" PRId64 " machine%s failed %d or more jobs in a row, and none does better",
+                                     failing, plural(failing), FAILURES_IN_A_ROW),
+                           0);
+}

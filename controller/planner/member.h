@@ -1,0 +1,24 @@
+/* The moves that several of the planner's steps make with a machine, each with its action and its event. */
+#pragma once
+
+#include "controller/planner/pass.h"
+
+/* Lists a decision in its pool's plan. */
+void member_act(struct pass *pass, struct member *member, enum action_kind kind, const char *reason);
+/* The message is the machine's name, a space, and this. */
+void member_tell(struct pass *pass, const struct member *member, enum event_kind kind, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+
+/* The provider has it. Does nothing unless the machine is requested. */
+void member_accept(struct pass *pass, struct member *member);
+/* Ends a launch that made nothing: the machine is parked again, or gone. */
+void member_abandon(struct pass *pass, struct member *member, const char *reason);
+/* Sends a staying or parked machine on its way out, by the drain handshake unless its launch can be taken back. */
+void member_retire(struct pass *pass, struct member *member, const char *reason);
+/* The cloud takes it back, so the jobs that it loses use up no attempt. */
+void member_preempt(struct pass *pass, struct member *member);
+
+/* Its target has changed in a way that matters, or has given way to another on the same provider, or it is too old. */
+bool member_is_outdated(struct pass *pass, const struct member *member);
+/* The later of becoming ready and the end of its last work. */
+int64_t member_idle_since(const struct member *member);

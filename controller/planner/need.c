@@ -1,0 +1,145 @@
+#include "controller/planner/need.h"
+
+#include <inttypes.h>
+
+#include "common/duration.h"
+#include "common/number.h"
+#include "common/text.h"
+#include "controller/planner/conditions.h"
+
+/* In slots, over the live listeners of a pool. */
+struct tally {
+    int64_t serving; /* where work could be running */
+    int64_t busy;
+    int64_t leaving; /* the part of busy that is on draining listeners */
+    int64_t largest; /* the largest job that a listener or a target could hold */
+};
+
+static struct tally tally_listeners(struct pass *pass, const struct roster *roster, struct work *waiting)
+{
+    const struct pool *pool = roster->pool;
+    struct tally tally = { .largest = pool->largest_slots };
+
+    ARRAY_EACH(listener, &roster->external) {
+        tally.serving += (*listener)->slots;
+        tally.busy += (*listener)->busy;
+        tally.largest = max_of(tally.largest, (*listener)->slots);
+    }
+    ARRAY_EACH(each, &roster->members) {
+        const struct member *member = *each;
+        const struct machine *machine = &member->machine;
+
+        if (!machine_is_present(machine))
+            continue;
+        tally.busy += member->crew.busy;
+        if (machine_is_staying(machine)) {
+            tally.serving += !pool->listeners && machine->state == MACHINE_READY ? machine->slots : member->crew.slots;
+            tally.largest = max_of(tally.largest, member->crew.largest);
+            continue;
+        }
+        tally.serving += member->crew.busy;
+        tally.leaving += member->crew.busy;
+        /* That work will soon be waiting again, so its next machine is launched now. */
+        if (machine->preempted && member->crew.busy && pool->largest_slots)
+            work_add(pass->arena, waiting, min_of(member->crew.busy, pool->largest_slots), 1);
+    }
+    return tally;
+}
+
+static void refuse_jobs(struct pass *pass, struct roster *roster, const struct queued_jobs *jobs, int64_t largest)
+{
+    const char *why = !roster->plan.config        ? "the configuration has no such pool"
+                      : !roster->pool->uses_queue ? "the built-in queue is not among this pool's demand"
+                                                  : pass_text(pass, "the largest target has %" PRId64, largest);
+
+    roster_block(pass, roster, CAUSE_NO_TARGET,
+                 pass_text(pass, "%" PRId64 " job%s of %" PRId64 " slot%s %s, but %s", jobs->count, plural(jobs->count),
+                           jobs->slots, plural(jobs->slots), jobs->count == 1 ? "waits" : "wait", why));
+}
+
+static void read_queue(struct pass *pass, struct roster *roster, const struct tally *tally, struct need *need)
+{
+    struct pool_plan *plan = &roster->plan;
+
+    ARRAY_EACH(each, &roster->queued) {
+        const struct queued_jobs *jobs = *each;
+
+        if (jobs->next_at)
+            pass_due(pass, jobs->next_at - roster->record.boot_ms);
+        if (!jobs->count)
+            continue;
+        plan->waiting += jobs->count * jobs->slots;
+        plan->waiting_capped |= jobs->capped;
+        plan->oldest_wait_ms = max_of(plan->oldest_wait_ms, pass->now - jobs->oldest_at);
+        if (roster->pool->uses_queue && jobs->slots <= tally->largest)
+            work_add(pass->arena, &need->waiting, jobs->slots, jobs->count);
+        else
+            refuse_jobs(pass, roster, jobs, tally->largest);
+    }
+}
+
+static void source_failed(struct pass *pass, struct roster *roster, const struct source_view *source)
+{
+    const char *reason =
+        pass_text(pass, "its %s source cannot be read, so the pool does not shrink: %s", source->name, source->failure);
+
+    roster_block(pass, roster, CAUSE_DEMAND_UNKNOWN, reason);
+    condition_raise_in(pass, roster, EVENT_DEMAND_UNKNOWN, reason, 3 * pass->config->interval_ms);
+}
+
+/* A new machine could not get what a consumer has fetched ahead. With no consumer, one is needed to return it. */
+static int64_t really_running(struct pass *pass, struct roster *roster, const struct demand_reading *reading,
+                              int64_t serving)
+{
+    int64_t running = reading->prefetched ? min_of(reading->running, max_of(serving, 1)) : reading->running;
+
+    if (running < reading->running)
+        roster_note(pass, roster,
+                    pass_text(pass,
+                              "%" PRId64 " more are prefetched by workers, where a new machine could not get them; "
+                              "a prefetch of one spreads them",
+                              reading->running - running));
+    return running;
+}
+
+static void read_sources(struct pass *pass, struct roster *roster, const struct tally *tally, struct need *need)
+{
+    struct pool_plan *plan = &roster->plan;
+    int64_t waiting = 0, running = 0;
+
+    ARRAY_EACH(source, &pass->snapshot->sources[roster->pool->index]) {
+        plan->demand_known &= source->known;
+        need->has_failed |= source->failure != NULL;
+        if (source->failure)
+            source_failed(pass, roster, source);
+        if (!source->known)
+            continue;
+        waiting += source->reading.waiting;
+        running += really_running(pass, roster, &source->reading, tally->serving);
+        plan->waiting_capped |= source->reading.capped;
+        plan->oldest_wait_ms = max_of(plan->oldest_wait_ms, source->reading.oldest_wait_ms);
+        if (source->reading.note)
+            roster_note(pass, roster, source->reading.note);
+    }
+
+    /* What a listener took after the reading would otherwise count twice. */
+    waiting -= clamp(min_of(roster->just_begun, tally->busy - running), 0, waiting);
+    work_add(pass->arena, &need->waiting, 1, waiting);
+    plan->waiting += waiting;
+    need->unowned = max_of(running - tally->busy, 0);
+}
+
+struct need need_measure(struct pass *pass, struct roster *roster)
+{
+    struct need need = { 0 };
+    struct tally tally = tally_listeners(pass, roster, &need.waiting);
+
+    roster->plan.demand_known = true;
+    read_queue(pass, roster, &tally, &need);
+    if (roster->plan.config)
+        read_sources(pass, roster, &tally, &need);
+    roster->plan.running = tally.busy + need.unowned;
+    need.running = roster->plan.running - tally.leaving;
+    need.is_quiet = !roster->plan.running && !work_slots(&need.waiting);
+    return need;
+}

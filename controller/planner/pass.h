@@ -1,0 +1,89 @@
+/* The planner's working state, shared by its steps and by nothing else. */
+#pragma once
+
+#include "common/map.h"
+#include "controller/planner/plan.h"
+
+/* A machine's listeners, summed. */
+struct crew {
+    int64_t count;
+    int64_t live;                                             /* those that are not silent */
+    int64_t busy;                                             /* slots in use, of the live ones */
+    int64_t slots, free;                                      /* of the live and healthy ones */
+    int64_t largest;                                          /* the slots of the largest of those */
+    int64_t heard_at, worked_at, registered_at, succeeded_at; /* the latest of each */
+    bool spot_notice;
+    const struct listener *unhealthy, *failing; /* a live one of each kind, or NULL */
+};
+
+/* A machine as this pass leaves it, with what it refers to looked up. */
+struct member {
+    struct machine machine;
+    const struct machine *was; /* NULL if this pass added it */
+    struct roster *roster;
+    const struct provider_config *provider; /* NULL if that has left the configuration */
+    const struct target *target;            /* likewise */
+    struct crew crew;
+    bool in_flight; /* a call about it has not ended */
+    bool is_down;   /* this pass's listing is at least the second to show that it stopped running */
+    bool needed;    /* the pool would not have enough without it */
+};
+
+struct members {
+    ARRAY(struct member *);
+};
+
+/* A pool and all that is in it. */
+struct roster {
+    const struct pool *pool; /* for one that the configuration lacks, a pool with no targets and a max of 0 */
+    struct pool_record record;
+    struct pool_plan plan;
+    struct members members;
+    struct {
+        ARRAY(const struct listener *);
+    } external; /* live ones, on no machine that we count */
+    struct {
+        ARRAY(const struct queued_jobs *);
+    } queued;
+    int64_t just_begun;   /* slots that became busy too late for the sources to have seen it */
+    int64_t succeeded_at; /* the latest success of any live listener that is not failing now */
+    bool frozen;          /* paused or only observed: nothing is decided for it */
+    bool herd_is_held;    /* most of it is silent, so the fault is probably not the machines' */
+};
+
+struct pass {
+    TALLOC_CTX *arena;
+    const struct config *config;
+    const struct snapshot *snapshot;
+    int64_t now;
+    struct plan plan;
+    struct members members; /* the snapshot's machines in their order, and then the new ones */
+    struct {
+        ARRAY(struct roster *);
+    } rosters;
+    struct map *rosters_by_name, *members_by_name;
+    struct ledger *ledgers; /* by provider_config.index */
+    uint64_t random[2];
+};
+
+/* Sorts the snapshot's machines and jobs into pools. */
+void pass_begin(struct pass *pass);
+/* Completes the plan from the working state. */
+void pass_end(struct pass *pass);
+
+/* Whether that moment has come. If not, the plan asks to be woken for it, so every test of time goes through here. */
+bool pass_due(struct pass *pass, int64_t at);
+/* When a time-out that began at `since` and declares something dead is over. */
+int64_t pass_deadline(const struct pass *pass, int64_t since, int64_t timeout_ms);
+
+struct roster *pass_roster(struct pass *pass, const char *pool);
+/* NULL if there is no machine of that name. */
+struct member *pass_member(struct pass *pass, const char *name);
+struct member *pass_add(struct pass *pass, const struct machine *machine);
+
+char *pass_text(const struct pass *pass, const char *format, ...) PRINTF_LIKE(2, 3);
+void pass_event(struct pass *pass, enum event_kind kind, const char *pool, const char *machine, const char *message);
+/* A reason that the pool already gives is not given twice. */
+void roster_block(struct pass *pass, struct roster *roster, enum cause cause, const char *reason);
+bool roster_is_blocked(const struct roster *roster, enum cause cause);
+void roster_note(struct pass *pass, struct roster *roster, const char *note);

@@ -1,0 +1,189 @@
+#include "controller/planner/rests.h"
+
+#include "common/duration.h"
+#include "common/number.h"
+#include "common/text.h"
+
+enum { LONGEST_REST = 10 }; /* times the first */
+
+void rests_begin(struct pass *pass)
+{
+    ARRAY_EACH(rest, &pass->snapshot->memory.rests)
+        if (!pass_due(pass, rest->ends_at + max_of(HOURS(1), rest->ends_at - rest->struck_at)))
+            *ARRAY_PUSH(pass->arena, &pass->plan.memory.rests) = *rest;
+}
+
+struct way way_of(const struct member *member)
+{
+    const struct machine *machine = &member->machine;
+    bool existed = machine->borrowed || machine->resumed || machine->state == MACHINE_PARKED;
+
+    return (struct way){ member->target, machine->place, existed ? machine->name : NULL };
+}
+
+/* A stock-out or a full quota holds for every pool that wants the same thing there. */
+static const char *market_key(const struct pass *pass, struct way way)
+{
+    const struct target *target = way.target;
+
+    if (way.machine)
+        return pass_text(pass, "market %s %s", target->provider->name, way.machine);
+    return pass_text(pass, "market %s %s %s %s", target->provider->name, text_or(way.place, "-"),
+                     text_or(target->spec.machine_type, target->fingerprint), target->spec.spot ? "spot" : "on-demand");
+}
+
+/* Other refusals may be the request's fault, so a mended request is tried at once. */
+static const char *request_key(const struct pass *pass, struct way way)
+{
+    return pass_text(pass, "request %s %s %s", way.target->provider->name,
+                     text_or(way.machine, text_or(way.place, "-")), way.target->fingerprint);
+}
+
+/* One existing instance that does not boot says nothing of the others. */
+static const char *boot_key(const struct pass *pass, const struct roster *roster, struct way way)
+{
+    return pass_text(pass, "boot %s %s %s", roster->pool->name, way.target->name,
+                     way.target->spec.instances.count ? way.machine : way.target->fingerprint);
+}
+
+static struct rest *find(const struct pass *pass, const char *key)
+{
+    ARRAY_EACH(rest, &pass->plan.memory.rests)
+        if (text_equal(rest->key, key))
+            return rest;
+    return NULL;
+}
+
+static struct rest *find_or_add(struct pass *pass, const char *key)
+{
+    struct rest *rest = find(pass, key);
+
+    if (!rest) {
+        rest = ARRAY_PUSH(pass->arena, &pass->plan.memory.rests);
+        rest->key = key;
+    }
+    return rest;
+}
+
+static void drop(struct pass *pass, struct rest *rest)
+{
+    struct rests *rests = &pass->plan.memory.rests;
+
+    *rest = rests->items[--rests->count];
+}
+
+const struct rest *rest_in_force(struct pass *pass, const struct roster *roster, struct way way)
+{
+    if (!pass->plan.memory.rests.count)
+        return NULL;
+
+    const char *keys[] = { market_key(pass, way), request_key(pass, way), boot_key(pass, roster, way) };
+
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const struct rest *rest = find(pass, keys[i]);
+
+        if (rest && !pass_due(pass, rest->ends_at))
+            return rest;
+    }
+    return NULL;
+}
+
+const struct rest *rest_of_boots(const struct pass *pass, const struct roster *roster, struct way way)
+{
+    return pass->plan.memory.rests.count ? find(pass, boot_key(pass, roster, way)) : NULL;
+}
+
+static void strike(const struct pass *pass, struct rest *rest, int64_t first_ms)
+{
+    rest->struck_at = pass->now;
+    rest->ends_at = pass->now + doubled(first_ms, rest->strikes++, LONGEST_REST * first_ms);
+}
+
+void rest_after_refusal(struct pass *pass, const struct member *member, const struct error *refusal)
+{
+    if (!member->target)
+        return;
+
+    struct way way = way_of(member);
+    enum cause cause = refusal->cls == ERR_NO_CAPACITY ? CAUSE_CAPACITY
+                       : refusal->cls == ERR_QUOTA     ? CAUSE_QUOTA
+                                                       : CAUSE_PROVIDER;
+    struct rest *rest = find_or_add(pass, cause == CAUSE_PROVIDER ? request_key(pass, way) : market_key(pass, way));
+
+    if (rest->ends_at > pass->now)
+        return; /* launches that were refused together count once */
+    rest->cause = cause;
+    rest->reason = refusal->text;
+    strike(pass, rest, member->provider->rest_ms);
+    pass_event(pass, EVENT_LAUNCH_REFUSED, member->machine.pool, member->machine.name,
+               pass_text(pass, "%s%s%s refused a launch and rests for %s: %s", way.target->name,
+                         way.place ? " in " : "", text_or(way.place, ""),
+                         duration_format(rest->ends_at - pass->now).text, refusal->text));
+}
+
+static int64_t first_boot_rest_ms(const struct pool *pool)
+{
+    return pool->boot_timeout_ms / 5;
+}
+
+/* Registering is not enough: a worker that registers and then crashes must open the breaker too. */
+static int64_t proved_at(const struct member *member)
+{
+    const struct pool *pool = member->roster->pool;
+    int64_t trial_ms = min_of(2 * pool->listener_timeout_ms, first_boot_rest_ms(pool));
+
+    return member->machine.ready_at + (member->crew.succeeded_at || !pool->listeners ? 0 : trial_ms);
+}
+
+void rest_after_failure(struct pass *pass, const struct member *member, const char *reason)
+{
+    const struct machine *machine = &member->machine;
+
+    if (!member->target || (machine->fingerprint && !text_equal(machine->fingerprint, member->target->fingerprint)))
+        return;
+
+    struct rest *rest = find_or_add(pass, boot_key(pass, member->roster, way_of(member)));
+
+    /* Machines that were launched together open the breaker, but only probes lengthen its rests. */
+    if (rest->strikes >= BREAKER_STRIKES && machine->requested_at <= rest->struck_at)
+        return;
+    rest->cause = CAUSE_BOOT;
+    rest->reason = reason;
+    strike(pass, rest, first_boot_rest_ms(member->roster->pool));
+    if (machine->ready_at && rest->strikes == 1)
+        rest->ends_at = pass->now; /* one bad machine is replaced at once */
+}
+
+void rests_forgive(struct pass *pass, const struct member *member)
+{
+    const struct machine *machine = &member->machine;
+
+    if (!pass->plan.memory.rests.count || !member->target ||
+        (machine->fingerprint && !text_equal(machine->fingerprint, member->target->fingerprint)))
+        return;
+
+    struct way way = way_of(member);
+    const char *keys[] = { market_key(pass, way), request_key(pass, way) };
+
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        struct rest *refusals = find(pass, keys[i]);
+
+        if (refusals && machine->token && machine->requested_at > refusals->struck_at)
+            drop(pass, refusals);
+    }
+
+    struct rest *boots = find(pass, boot_key(pass, member->roster, way));
+
+    if (boots && machine->ready_at > boots->struck_at && !member->crew.failing && !member->crew.unhealthy &&
+        (member->crew.live || !member->roster->pool->listeners) && pass_due(pass, proved_at(member)))
+        drop(pass, boots);
+}
+
+void rests_forgive_quota(struct pass *pass, const struct provider_config *provider)
+{
+    const char *prefix = pass_text(pass, "market %s ", provider->name);
+
+    ARRAY_EACH(rest, &pass->plan.memory.rests)
+        if (rest->cause == CAUSE_QUOTA && text_after(rest->key, prefix))
+            rest->ends_at = min_of(rest->ends_at, pass->now);
+}

@@ -1,0 +1,31 @@
+/* After a launch goes wrong, what it was tried on is left alone for a growing while. */
+#pragma once
+
+#include "controller/planner/pass.h"
+
+/* This many failed boots open the breaker, which lets one probe through at a time. */
+enum { BREAKER_STRIKES = 3 };
+
+/* Where a machine would come from. */
+struct way {
+    const struct target *target;
+    const char *place;   /* may be NULL */
+    const char *machine; /* the existing machine to start, or NULL to create one */
+};
+
+/* Carries over the rests that are not long past. */
+void rests_begin(struct pass *pass);
+
+/* The member must have a target. */
+struct way way_of(const struct member *member);
+/* The rest that closes this way now, or NULL. */
+const struct rest *rest_in_force(struct pass *pass, const struct roster *roster, struct way way);
+/* The record of this way's failed boots, whether or not it is resting now, or NULL. */
+const struct rest *rest_of_boots(const struct pass *pass, const struct roster *roster, struct way way);
+
+void rest_after_refusal(struct pass *pass, const struct member *member, const struct error *refusal);
+/* For a machine that was never ready, or that failed before it had proved itself. */
+void rest_after_failure(struct pass *pass, const struct member *member, const char *reason);
+/* A ready machine clears the strikes that came before it. */
+void rests_forgive(struct pass *pass, const struct member *member);
+void rests_forgive_quota(struct pass *pass, const struct provider_config *provider);

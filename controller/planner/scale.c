@@ -1,0 +1,126 @@
+#include "controller/planner/scale.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/number.h"
+#include "controller/planner/conditions.h"
+#include "controller/planner/grow.h"
+#include "controller/planner/shrink.h"
+#include "controller/planner/supply.h"
+
+static struct policy_decision ask_policy(struct pass *pass, struct roster *roster, const struct need *need)
+{
+    const struct pool *pool = roster->pool;
+    struct policy_input input = {
+        .settings = &pool->policy_settings,
+        .waiting = work_slots(&need->waiting),
+        .running = need->running,
+    };
+
+    if (!pool->policy)
+        return (struct policy_decision){ .reason = "the configuration has no such pool" };
+    return pool->policy->decide(pass->arena, &input);
+}
+
+/* The jobs that should have a slot now. Each size gets its share, rounded up, so that none is left with no machine. */
+static struct work work_wanted(struct pass *pass, const struct need *need, int64_t slots)
+{
+    int64_t waiting = work_slots(&need->waiting), extra = max_of(slots - need->running, 0);
+    struct work work = { 0 };
+
+    ARRAY_EACH(lot, &need->waiting)
+        work_add(pass->arena, &work, lot->slots,
+                 extra >= waiting ? lot->count : (int64_t)ceil((double)lot->count * (double)extra / (double)waiting));
+    work_add(pass->arena, &work, 1, extra - waiting);
+    return work;
+}
+
+static void explain_freeze(struct pass *pass, struct roster *roster)
+{
+    if (pass->plan.observing)
+        roster_block(pass, roster, CAUSE_OBSERVING, pass->plan.observing);
+    else
+        roster_block(pass, roster, CAUSE_PAUSED,
+                     pass_text(pass, "an operator paused this pool at %s; `gpuscale resume %s` ends that",
+                               timestamp_format(roster->record.paused_at).text, roster->pool->name));
+}
+
+static void raise_for_cause(struct pass *pass, const struct roster *roster, enum cause cause, enum event_kind kind)
+{
+    ARRAY_EACH(blocked, &roster->plan.blocked)
+        if (blocked->cause == cause)
+            condition_raise_in(pass, roster, kind, blocked->reason, 0);
+}
+
+static const char *main_obstacle(const struct pool_plan *plan)
+{
+    const struct blocked *first = NULL;
+
+    /* The causes are declared with those that stop launches first, and a limit that the user chose says least. */
+    ARRAY_EACH(blocked, &plan->blocked)
+        if (blocked->cause <= CAUSE_OBSERVING && (!first || first->cause == CAUSE_MAX))
+            first = blocked;
+    return first ? first->reason : NULL;
+}
+
+/* A source that cannot tell the age of its work is timed from when the work was first blocked. */
+static void watch_waiting(struct pass *pass, const struct roster *roster)
+{
+    const struct pool_plan *plan = &roster->plan;
+    int64_t patience_ms = roster->pool->stalled_after_ms;
+    const char *obstacle = main_obstacle(plan);
+
+    raise_for_cause(pass, roster, CAUSE_QUOTA, EVENT_QUOTA_BLOCKED);
+    raise_for_cause(pass, roster, CAUSE_CAPACITY, EVENT_CAPACITY_BLOCKED);
+    if (!plan->waiting)
+        return;
+
+    bool is_old = pass_due(pass, pass->now - plan->oldest_wait_ms + patience_ms);
+
+    if (!is_old && (!obstacle || plan->oldest_wait_ms))
+        return;
+    condition_raise_in(pass, roster, EVENT_QUEUE_STALLED,
+                       pass_text(pass, "%" PRId64 " waiting, the oldest for %s%s: %s", plan->waiting,
+                                 is_old ? "" : "at least ",
+                                 duration_format(is_old ? plan->oldest_wait_ms : patience_ms).text,
+                                 obstacle ? obstacle : "its machines are booting, or its workers do not take the work"),
+                       is_old ? 0 : patience_ms);
+}
+
+void scale_pool(struct pass *pass, struct roster *roster)
+{
+    struct pool_plan *plan = &roster->plan;
+    struct need need = need_measure(pass, roster);
+    struct bounds bounds = bounds_find(pass, roster);
+    struct policy_decision decision = ask_policy(pass, roster, &need);
+    struct members ranked = supply_rank(pass, roster);
+    int64_t spare = roster->pool->spare;
+
+    plan->wanted = decision.slots + spare;
+    plan->reason = spare ? pass_text(pass, "%s + %" PRId64 " spare", decision.reason, spare) : decision.reason;
+
+    struct work work = work_wanted(pass, &need, plan->wanted);
+
+    supply_fill(pass, roster, &ranked, &need, &work);
+    ARRAY_EACH(member, &ranked)
+        plan->desired += (*member)->needed;
+
+    struct growth growth = grow_pool(pass, roster, &bounds, &work);
+
+    plan->desired =
+        clamp(plan->desired + growth.launched + growth.lacking, bounds.floor.machines, bounds.ceiling.machines);
+    if (roster->frozen) {
+        explain_freeze(pass, roster);
+    } else {
+        shrink_pool(pass, roster, &ranked, &bounds, decision.idle_grace_ms);
+        shrink_outdated(pass, roster, &ranked);
+    }
+    if (work_slots(&need.waiting) + need.running > max_of(plan->wanted, plan->supply) && !growth.launched &&
+        !growth.lacking)
+        roster_block(pass, roster, CAUSE_POLICY,
+                     pass_text(pass, "the policy lets the rest wait for a slot to come free: %s", decision.reason));
+    watch_waiting(pass, roster);
+}

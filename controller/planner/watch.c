@@ -1,0 +1,106 @@
+#include "controller/planner/watch.h"
+
+#include <inttypes.h>
+
+#include "common/number.h"
+#include "common/text.h"
+#include "controller/planner/adoption.h"
+#include "controller/planner/conditions.h"
+
+/* The next listing could tell us something about it. */
+static bool is_changing(const struct machine *machine)
+{
+    if (machine->state == MACHINE_GONE || machine_is_unsent(machine))
+        return false;
+    return machine->state == MACHINE_RELEASING || machine->missed_at ||
+           (machine_is_present(machine) && !machine->running_at);
+}
+
+static void report_foreign(struct pass *pass, const char *subject, const struct instances *listing)
+{
+    const struct instance *example = NULL;
+    int64_t count = 0;
+
+    ARRAY_EACH(instance, listing)
+        if (instance->state != INSTANCE_GONE && instance_is_foreign(pass, instance)) {
+            example = instance;
+            count++;
+        }
+    if (example)
+        condition_raise(pass, EVENT_MACHINE_FOREIGN, subject,
+                        pass_text(pass,
+                                  "%" PRId64 " machine%s of cluster %s %s to another installation, such as %s to %s",
+                                  count, plural(count), pass->config->cluster, count == 1 ? "belongs" : "belong",
+                                  example->name, example->installation),
+                        0);
+}
+
+static void report_stuck(struct pass *pass, const char *subject, struct member *member)
+{
+    const struct machine *machine = &member->machine;
+    const char *reason =
+        pass_text(pass, "%s still costs money, as its release failed: %s", machine->name, machine->trouble);
+
+    if (!roster_is_blocked(member->roster, CAUSE_RELEASE))
+        roster_block(pass, member->roster, CAUSE_RELEASE, reason);
+    condition_raise(pass, EVENT_PROVIDER_FAILING, subject, reason, member->provider->refresh_ms / 3);
+}
+
+void watch_provider(struct pass *pass, const struct provider_config *provider)
+{
+    const struct provider_view *view = &pass->snapshot->providers[provider->index];
+    struct provider_plan *plan = &pass->plan.providers[provider->index];
+    const char *subject = pass_text(pass, "provider %s", provider->name);
+    int64_t changed_at = 0;
+
+    ARRAY_EACH(each, &pass->members) {
+        struct member *member = *each;
+        const struct machine *machine = &member->machine;
+
+        if (member->provider != provider)
+            continue;
+        if (is_changing(machine))
+            changed_at =
+                max_of(changed_at, max_of(max_of(machine->changed_at, machine->requested_at), machine->missed_at));
+        plan->quota_freed |= member->was && machine_is_present(member->was) && !machine_is_present(machine);
+        if (machine->state == MACHINE_RELEASING && machine->trouble)
+            report_stuck(pass, subject, member);
+    }
+    plan->list_every_ms = clamp((pass->now - changed_at) / 2, provider->refresh_ms / 30, provider->refresh_ms);
+    if (view->failure)
+        condition_raise(pass, EVENT_PROVIDER_FAILING, subject,
+                        pass_text(pass, "its machines cannot be listed: %s", view->failure), provider->refresh_ms);
+    if (view->listing)
+        report_foreign(pass, subject, view->listing);
+}
+
+void watch_pool(struct pass *pass, struct roster *roster)
+{
+    const char *name = roster->pool->name;
+    const struct machine *ready = NULL, *stranded = NULL;
+    bool any_present = false;
+
+    ARRAY_EACH(member, &roster->members) {
+        const struct machine *machine = &(*member)->machine;
+
+        any_present |= machine_is_present(machine);
+        if (machine->state == MACHINE_READY)
+            ready = machine;
+        if (!(*member)->provider && machine->state != MACHINE_GONE)
+            stranded = machine;
+    }
+    if (stranded) {
+        const char *reason = pass_text(pass, "%s cannot be released, as the configuration has no provider %s",
+                                       stranded->name, stranded->provider);
+
+        roster_block(pass, roster, CAUSE_RELEASE, reason);
+        condition_raise_in(pass, roster, EVENT_MACHINE_STRANDED, reason, 0);
+    }
+    if (ready && !roster->record.online)
+        pass_event(pass, EVENT_POOL_ONLINE, name, NULL,
+                   pass_text(pass, "pool %s is online: %s is ready on %s", name, ready->name, ready->provider));
+    if (!any_present && roster->record.online)
+        pass_event(pass, EVENT_POOL_OFFLINE, name, NULL,
+                   pass_text(pass, "pool %s is offline: its last machine is gone or stopped", name));
+    roster->record.online = ready || (roster->record.online && any_present);
+}

@@ -1,0 +1,361 @@
+#include "controller/reconciler/tracker.h"
+
+#include "common/number.h"
+#include "common/text.h"
+#include "controller/reconciler/lane.h"
+
+/* When nothing waits for them, quotas are read in the place of one listing in this many. */
+enum { LISTINGS_PER_QUOTA_READING = 10 };
+
+/* Something that is read again and again, one reading at a time. */
+struct feed {
+    const struct errand *out;
+    struct errand *good;   /* the latest that worked */
+    struct errand *failed; /* the latest, if it did not */
+    int64_t first_ms, began_ms, ended_ms;
+    bool was_asked;
+};
+
+struct provider_feeds {
+    struct feed listing, quotas;
+    bool listing_is_new;
+    struct provider_plan plan; /* the latest; quota_freed stays set until the quotas are read */
+    struct lane launches, releases;
+};
+
+struct tracker {
+    const struct config *config;
+    int64_t epoch;
+    int64_t filled_ms;                /* when the latest snapshot was */
+    struct provider_feeds *providers; /* by provider_config.index; owns the readings */
+    struct feed **sources;            /* by pool.index, and then like pool.demand */
+    struct errands calls;             /* in flight */
+    struct errands outcomes;
+};
+
+void tracker_reconfigure(struct tracker *tracker, const struct config *config)
+{
+    talloc_free(tracker->providers);
+    tracker->config = config;
+    tracker->providers = ARENA_ARRAY(tracker, struct provider_feeds, config->providers.count);
+    tracker->sources = ARENA_ARRAY(tracker->providers, struct feed *, config->pools.count);
+    ARRAY_EACH(provider, &config->providers) {
+        struct provider_feeds *feeds = &tracker->providers[provider->index];
+
+        feeds->launches.first_pause_ms = feeds->releases.first_pause_ms = max_of(provider->refresh_ms / 30, 1);
+        feeds->launches.burst = provider->type->launch_burst;
+        feeds->launches.per_second = provider->type->launches_per_second;
+    }
+    ARRAY_EACH(pool, &config->pools)
+        tracker->sources[pool->index] = ARENA_ARRAY(tracker->sources, struct feed, pool->demand.count);
+}
+
+struct tracker *tracker_new(TALLOC_CTX *owner, const struct config *config)
+{
+    struct tracker *tracker = ARENA_NEW(owner, struct tracker);
+
+    tracker_reconfigure(tracker, config);
+    return tracker;
+}
+
+void tracker_drop_outcomes(struct tracker *tracker)
+{
+    ARRAY_EACH(errand, &tracker->outcomes)
+        talloc_free(*errand);
+    tracker->outcomes.count = 0;
+}
+
+static void feed_forget(struct feed *feed)
+{
+    talloc_free(feed->good);
+    talloc_free(feed->failed);
+    *feed = (struct feed){ .out = feed->out };
+}
+
+void tracker_begin_epoch(struct tracker *tracker, int64_t epoch)
+{
+    tracker->epoch = epoch;
+    tracker_drop_outcomes(tracker);
+    ARRAY_EACH(provider, &tracker->config->providers) {
+        feed_forget(&tracker->providers[provider->index].listing);
+        feed_forget(&tracker->providers[provider->index].quotas);
+    }
+    ARRAY_EACH(pool, &tracker->config->pools)
+        for (size_t i = 0; i < pool->demand.count; i++)
+            feed_forget(&tracker->sources[pool->index][i]);
+}
+
+static const char *failure_of(const struct feed *feed)
+{
+    return feed->failed ? feed->failed->failure.text : NULL;
+}
+
+static int64_t calls_in_flight(const struct tracker *tracker, const struct provider_config *provider, bool launches)
+{
+    int64_t count = 0;
+
+    ARRAY_EACH(errand, &tracker->calls)
+        count += errand_launches(*errand) == launches && text_equal((*errand)->provider->name, provider->name);
+    return count;
+}
+
+/* `shift` turns a monotonic time into one that is no later than the database's. */
+static struct provider_view view_provider(const struct tracker *tracker, const struct provider_config *provider,
+                                          int64_t now_ms, int64_t shift)
+{
+    const struct provider_feeds *feeds = &tracker->providers[provider->index];
+    const struct errand *listing = feeds->listing.good, *quotas = feeds->quotas.good;
+
+    return (struct provider_view){
+        .asked_at = feeds->listing.was_asked ? feeds->listing.first_ms + shift : 0,
+        .listing = listing ? &listing->listing : NULL,
+        .listed_at = listing ? listing->began_ms + shift : 0,
+        .listing_is_new = feeds->listing_is_new,
+        .failure = failure_of(&feeds->listing),
+        .quotas_tried = !provider->type->quotas || quotas || feeds->quotas.failed,
+        .quotas = quotas ? &quotas->quotas : NULL,
+        .quotas_read_at = quotas ? quotas->began_ms + shift : 0,
+        .quotas_failure = failure_of(&feeds->quotas),
+        .launches_allowed = lane_allowance(&feeds->launches, calls_in_flight(tracker, provider, true), now_ms),
+        .releases_allowed = lane_allowance(&feeds->releases, calls_in_flight(tracker, provider, false), now_ms),
+    };
+}
+
+static struct source_view view_source(const struct tracker *tracker, const struct demand_config *demand,
+                                      const struct feed *feed, int64_t now_ms, int64_t shift)
+{
+    struct source_view view = { .name = demand->type->name, .failure = failure_of(feed) };
+    int64_t fresh_until_ms =
+        (feed->good ? feed->good->began_ms : feed->first_ms) + 2 * (tracker->config->interval_ms + demand->timeout_ms);
+
+    if (!view.failure && feed->was_asked && now_ms > fresh_until_ms)
+        view.failure = "its latest reading is too old";
+    if (!view.failure && feed->good) {
+        view.known = true;
+        view.reading = feed->good->reading;
+        view.began_at = feed->good->began_ms + shift;
+    }
+    return view;
+}
+
+void tracker_fill(struct tracker *tracker, TALLOC_CTX *arena, struct snapshot *snapshot, int64_t now_ms)
+{
+    const struct config *config = tracker->config;
+    int64_t shift = snapshot->now - now_ms;
+
+    tracker->filled_ms = now_ms;
+    snapshot->providers = ARENA_ARRAY(arena, struct provider_view, config->providers.count);
+    snapshot->sources = ARENA_ARRAY(arena, struct source_views, config->pools.count);
+    ARRAY_EACH(provider, &config->providers)
+        snapshot->providers[provider->index] = view_provider(tracker, provider, now_ms, shift);
+    ARRAY_EACH(pool, &config->pools)
+        for (size_t i = 0; i < pool->demand.count; i++)
+            if (pool->demand.items[i].type->read)
+                *ARRAY_PUSH(arena, &snapshot->sources[pool->index]) =
+                    view_source(tracker, &pool->demand.items[i], &tracker->sources[pool->index][i], now_ms, shift);
+    ARRAY_EACH(errand, &tracker->calls)
+        *ARRAY_PUSH(arena, &snapshot->in_flight) = (*errand)->record;
+    ARRAY_EACH(each, &tracker->outcomes) {
+        const struct errand *errand = *each;
+
+        *ARRAY_PUSH(arena, &snapshot->outcomes) =
+            (struct outcome){ errand->call, errand->record, errand->id, errand->ok ? NULL : &errand->failure };
+    }
+}
+
+static int64_t feed_due_at(const struct feed *feed, int64_t at)
+{
+    return feed->out ? NEVER : feed->was_asked ? at : INT64_MIN;
+}
+
+static int64_t listing_due_at(const struct provider_feeds *feeds)
+{
+    return feed_due_at(&feeds->listing, feeds->listing.ended_ms + feeds->plan.list_every_ms);
+}
+
+static int64_t quotas_due_at(const struct provider_feeds *feeds, const struct provider_config *provider)
+{
+    int64_t after_ms = feeds->plan.quota_freed ? provider->refresh_ms / 30 : provider->refresh_ms;
+
+    if (!provider->type->quotas)
+        return NEVER;
+    return feed_due_at(&feeds->quotas, feeds->plan.quota_blocks ? feeds->quotas.ended_ms + after_ms : NEVER);
+}
+
+static int64_t source_due_at(const struct tracker *tracker, const struct pool *pool, size_t index)
+{
+    const struct feed *feed = &tracker->sources[pool->index][index];
+
+    return pool->demand.items[index].type->read ? feed_due_at(feed, feed->began_ms + tracker->config->interval_ms)
+                                                : NEVER;
+}
+
+static struct errand *feed_ask(struct feed *feed, struct errand *errand, int64_t now_ms)
+{
+    if (!feed->was_asked)
+        feed->first_ms = now_ms;
+    feed->was_asked = true;
+    feed->out = errand;
+    feed->began_ms = errand->began_ms = now_ms;
+    return errand;
+}
+
+/* What tracker_dispatch works with. */
+struct round {
+    struct tracker *tracker;
+    TALLOC_CTX *arena;
+    const struct installation *installation;
+    const struct plan *plan;
+    int64_t now_ms;
+    struct errands errands;
+};
+
+static void dispatch_call(struct round *round, const struct call *call)
+{
+    struct tracker *tracker = round->tracker;
+    struct provider_feeds *feeds = &tracker->providers[call->provider->index];
+    struct errand *errand = errand_for_call(tracker->config, round->installation, call);
+
+    lane_send(errand_launches(errand) ? &feeds->launches : &feeds->releases, round->now_ms);
+    *ARRAY_PUSH(tracker, &tracker->calls) = errand;
+    *ARRAY_PUSH(round->arena, &round->errands) = errand;
+}
+
+static void dispatch_provider(struct round *round, const struct provider_config *provider)
+{
+    const struct config *config = round->tracker->config;
+    struct provider_feeds *feeds = &round->tracker->providers[provider->index];
+    bool was_freed = feeds->plan.quota_freed;
+
+    feeds->listing_is_new = false;
+    feeds->plan = round->plan->providers[provider->index];
+    feeds->plan.quota_freed |= was_freed;
+
+    bool lists = listing_due_at(feeds) <= round->now_ms;
+    bool quotas_are_old = provider->type->quotas && !feeds->quotas.out && feeds->quotas.was_asked &&
+                          round->now_ms >= feeds->quotas.ended_ms + LISTINGS_PER_QUOTA_READING * provider->refresh_ms;
+
+    /* Summing what is in use takes a listing too, so an idle fleet makes this one in the place of its own. */
+    if (lists && quotas_are_old && feeds->plan.list_every_ms == provider->refresh_ms)
+        feeds->listing.ended_ms = round->now_ms;
+    if (listing_due_at(feeds) <= round->now_ms) {
+        struct errand *errand = errand_for_listing(config, round->installation, provider, round->plan->machines.items,
+                                                   round->plan->machines.count);
+
+        errand->tidies = !round->plan->observing && feeds->plan.list_every_ms == provider->refresh_ms;
+        *ARRAY_PUSH(round->arena, &round->errands) = feed_ask(&feeds->listing, errand, round->now_ms);
+    }
+    if ((lists && quotas_are_old) || quotas_due_at(feeds, provider) <= round->now_ms) {
+        feeds->plan.quota_freed = false;
+        *ARRAY_PUSH(round->arena, &round->errands) =
+            feed_ask(&feeds->quotas, errand_for_quotas(config, round->installation, provider), round->now_ms);
+    }
+}
+
+struct errands tracker_dispatch(struct tracker *tracker, TALLOC_CTX *arena, const struct snapshot *snapshot,
+                                const struct plan *plan, int64_t now_ms)
+{
+    const struct config *config = tracker->config;
+    struct round round = { tracker, arena, &snapshot->installation, plan, now_ms, { 0 } };
+
+    ARRAY_EACH(call, &plan->calls)
+        dispatch_call(&round, call);
+    ARRAY_EACH(provider, &config->providers)
+        dispatch_provider(&round, provider);
+    /* Readings that are nearly due begin now, so that all of them share one pass. */
+    ARRAY_EACH(pool, &config->pools)
+        for (size_t i = 0; i < pool->demand.count; i++)
+            if (source_due_at(tracker, pool, i) <= now_ms + config->interval_ms / 10)
+                *ARRAY_PUSH(arena, &round.errands) =
+                    feed_ask(&tracker->sources[pool->index][i],
+                             errand_for_demand(config, round.installation, pool, &pool->demand.items[i]), now_ms);
+    tracker_drop_outcomes(tracker);
+    return round.errands;
+}
+
+static void receive_call(struct tracker *tracker, struct errand *errand, int64_t now_ms)
+{
+    const struct provider_config *provider = config_provider(tracker->config, errand->provider->name);
+
+    for (size_t i = 0; i < tracker->calls.count; i++)
+        if (tracker->calls.items[i] == errand)
+            tracker->calls.items[i] = tracker->calls.items[--tracker->calls.count];
+    if (provider) {
+        struct provider_feeds *feeds = &tracker->providers[provider->index];
+
+        lane_hear(errand_launches(errand) ? &feeds->launches : &feeds->releases,
+                  !errand->ok && errand->failure.cls == ERR_THROTTLED, now_ms);
+    }
+    if (errand->epoch == tracker->epoch)
+        *ARRAY_PUSH(tracker, &tracker->outcomes) = talloc_steal(tracker, errand);
+    else
+        talloc_free(errand);
+}
+
+static struct feed *feed_of(const struct tracker *tracker, const struct errand *errand)
+{
+    if (errand->config != tracker->config)
+        return NULL;
+    if (errand->kind == ERRAND_DEMAND)
+        return &tracker->sources[errand->pool->index][errand->demand - errand->pool->demand.items];
+
+    struct provider_feeds *feeds = &tracker->providers[errand->provider->index];
+
+    return errand->kind == ERRAND_LIST ? &feeds->listing : &feeds->quotas;
+}
+
+/* Most readings of demand say what the last one said, and a quiet controller should stay asleep. */
+static bool repeats_itself(const struct feed *feed, const struct errand *errand)
+{
+    if (errand->kind != ERRAND_DEMAND || !errand->ok || feed->failed || !feed->good)
+        return false;
+    return errand->reading.waiting == feed->good->reading.waiting &&
+           errand->reading.running == feed->good->reading.running;
+}
+
+bool tracker_receive(struct tracker *tracker, struct errand *errand, int64_t now_ms)
+{
+    if (errand->kind == ERRAND_CALL) {
+        receive_call(tracker, errand, now_ms);
+        return true;
+    }
+
+    struct feed *feed = feed_of(tracker, errand);
+
+    if (feed)
+        feed->out = NULL;
+    if (!feed || errand->epoch != tracker->epoch) {
+        talloc_free(errand);
+        return feed != NULL;
+    }
+
+    bool is_news = !repeats_itself(feed, errand);
+    struct errand **place = errand->ok ? &feed->good : &feed->failed;
+
+    TALLOC_FREE(feed->failed);
+    talloc_free(*place);
+    *place = talloc_steal(tracker->providers, errand);
+    feed->ended_ms = now_ms;
+    if (errand->kind == ERRAND_LIST && errand->ok)
+        tracker->providers[errand->provider->index].listing_is_new = true;
+    return is_news;
+}
+
+int64_t tracker_wake_at(const struct tracker *tracker)
+{
+    int64_t at = NEVER;
+
+    ARRAY_EACH(provider, &tracker->config->providers) {
+        const struct provider_feeds *feeds = &tracker->providers[provider->index];
+        const int64_t openings[] = { lane_opens_at(&feeds->launches), lane_opens_at(&feeds->releases) };
+
+        at = min_of(at, min_of(listing_due_at(feeds), quotas_due_at(feeds, provider)));
+        for (size_t i = 0; i < COUNT_OF(openings); i++)
+            if (openings[i] > tracker->filled_ms)
+                at = min_of(at, openings[i]);
+    }
+    ARRAY_EACH(pool, &tracker->config->pools)
+        for (size_t i = 0; i < pool->demand.count; i++)
+            at = min_of(at, source_due_at(tracker, pool, i));
+    return at;
+}
