@@ -43,14 +43,14 @@ all: $(BUILD)/gpuscale $(BUILD)/gpuscale-worker
 programs: all $(TEST_PROGRAMS)
 
 $(BUILD)/gpuscale: $(call objects,controller/cli/main.c $(CONTROLLER) $(COMMON))
-	$(LINK) $$(pkg-config --libs $(LIBRARIES))
+	$(LINK) $$(pkg-config --libs $(LIBRARIES)) -lcsv
 
 $(BUILD)/gpuscale-worker: $(call objects,$(WORKER) $(COMMON))
 	$(LINK) $$(pkg-config --libs $(WORKER_LIBRARIES))
 
 $(BUILD)/tests/%: $(call objects,tests/%.c $(TEST_SUPPORT) $(CONTROLLER) $(COMMON))
 	@mkdir -p $(@D)
-	$(LINK) $$(pkg-config --libs $(LIBRARIES) cmocka)
+	$(LINK) $$(pkg-config --libs $(LIBRARIES) cmocka) -lcsv
 
 $(BUILD)/objects/%.o: %.c Makefile | $(BUILD)/libraries-found
 	@mkdir -p $(@D)

@@ -2,6 +2,7 @@
  * reads no clock; limits, job sizes and the choice of machines are the planner's. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "common/arena.h"
@@ -10,6 +11,7 @@
 struct policy_settings {
     double backlog_per_slot;
     int64_t idle_grace_ms;
+    double wait_cost;
 };
 
 struct policy_input {
@@ -25,6 +27,7 @@ struct policy_decision {
 
 struct policy {
     const char *name;
+    bool learns_idle_time; /* so `idle_grace` has no default */
     struct policy_decision (*decide)(TALLOC_CTX *arena, const struct policy_input *input);
 };
 

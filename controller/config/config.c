@@ -6,6 +6,7 @@
 
 #include "common/file.h"
 #include "common/text.h"
+#include "controller/config/amendment.h"
 #include "controller/config/guard.h"
 #include "controller/config/options.h"
 #include "controller/config/pool.h"
@@ -101,26 +102,37 @@ static void parsed_release(config_t *parsed)
     config_destroy(parsed);
 }
 
-const struct config *config_load(TALLOC_CTX *arena, const char *path, struct problems *problems)
+const struct config *config_parse(TALLOC_CTX *arena, const char *path, const char *text,
+                                  const struct amendment *amendment, struct problems *problems)
 {
+    SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
     struct config *config = ARENA_NEW(arena, struct config);
     SCOPED(parsed) config_t parsed = { 0 };
-    struct error err;
-    char *text = file_read(config, path, MIB(1), &err);
+    char *guarded = arena_strdup(scratch, text);
 
     config_init(&parsed);
     *problems = (struct problems){ .arena = arena };
     config->path = arena_strdup(config, path);
     config->folder = folder_of(config, path);
-    if (!text) {
-        problems_add(problems, 0, "%s", err.text);
-    } else if (guard_text(text, problems)) {
-        /* libconfig 1.5 cannot end on a comment. */
-        if (config_read_string(&parsed, arena_printf(text, "%s\n", text)))
-            read_root(&(struct reader){ config, config->folder, problems }, config_root_setting(&parsed), config);
-        else
-            problems_add(problems, (unsigned)config_error_line(&parsed), "%s", config_error_text(&parsed));
-    }
-    talloc_free(text);
+    if (!guard_text(guarded, problems))
+        return NULL;
+    /* libconfig 1.5 cannot end on a comment. */
+    if (!config_read_string(&parsed, arena_printf(scratch, "%s\n", guarded)))
+        problems_add(problems, (unsigned)config_error_line(&parsed), "%s", config_error_text(&parsed));
+    else if (!amendment || amendment_apply(amendment, config_root_setting(&parsed), problems))
+        read_root(&(struct reader){ config, config->folder, problems }, config_root_setting(&parsed), config);
     return problems->mistakes ? NULL : config;
+}
+
+const struct config *config_load(TALLOC_CTX *arena, const char *path, struct problems *problems)
+{
+    SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
+    struct error err;
+    const char *text = file_read(scratch, path, LARGEST_CONFIG, &err);
+
+    if (text)
+        return config_parse(arena, path, text, NULL, problems);
+    *problems = (struct problems){ .arena = arena };
+    problems_add(problems, 0, "%s", err.text);
+    return NULL;
 }

@@ -3,11 +3,12 @@
 
 #include "common/secret.h"
 #include "controller/config/problems.h"
+#include "controller/config/zone.h"
 #include "demand/demand.h"
 #include "policies/policy.h"
 #include "providers/provider.h"
 
-enum { MOST_MACHINES = 100000, MOST_SLOTS = 1024 };
+enum { MOST_MACHINES = 100000, MOST_SLOTS = 1024, LARGEST_CONFIG = 1 << 20 };
 
 struct configured_quota {
     const char *name;
@@ -54,6 +55,16 @@ struct demand_config {
     const void *settings;
 };
 
+struct schedule {
+    struct strings days;
+    const char *from, *to, *zone_name;
+    int64_t min, max;
+    const char *label;
+    bool weekdays[7];       /* on which it begins, from Monday */
+    int64_t from_ms, to_ms; /* by the zone's clocks, after the midnight that begins such a day */
+    struct zone zone;
+};
+
 struct pool {
     size_t index; /* in config.pools */
     const char *name;
@@ -71,6 +82,9 @@ struct pool {
     struct {
         ARRAY(struct target);
     } targets;
+    struct {
+        ARRAY(struct schedule);
+    } schedules;
     bool uses_queue;       /* one of its sources is the built-in queue */
     int64_t largest_slots; /* of its targets */
 };
@@ -98,6 +112,16 @@ struct config {
 /* Touches no network. NULL if the file has a mistake: then `problems` lists every one that could be found. It
  * may list warnings either way. Both live in `arena`. */
 const struct config *config_load(TALLOC_CTX *arena, const char *path, struct problems *problems);
+
+/* Narrows a configuration to one pool, and sets options of that pool, its targets, the providers or the top. */
+struct amendment {
+    const char *pool;        /* NULL if there is only one */
+    struct strings settings; /* "OPTION=VALUE"; the last of one name counts */
+};
+
+/* As config_load, for a file that has been read. `amendment` may be NULL. */
+const struct config *config_parse(TALLOC_CTX *arena, const char *path, const char *text,
+                                  const struct amendment *amendment, struct problems *problems);
 
 /* NULL if there is none of that name. */
 const struct pool *config_pool(const struct config *config, const char *name);

@@ -94,6 +94,7 @@ const struct option_spec pool_options[] = {
       .doc = "What a new machine runs: the script itself, or \"file:PATH\"." },
     { .name = "demand", .type = OPTION_SECTION,
       .doc = "A source of demand, or a list of sources that add up. The built-in queue by default." },
+    { .name = "schedules", .type = OPTION_SECTION, .doc = "Floors and ceilings that hold at certain times of the week." },
     { .name = "targets", .type = OPTION_SECTION, .required = true,
       .doc = "The ways to get a machine, in order of preference." },
     { 0 },
@@ -103,7 +104,26 @@ const struct option_spec policy_options[] = {
     { OPTION_FIELD(struct policy_settings, backlog_per_slot), .type = OPTION_NUMBER, .fallback = "1", .min = 1,
       .max = 1000000, .doc = "One slot is wanted for this many slots of waiting work." },
     { OPTION_DURATION_FIELD(struct policy_settings, idle_grace), .fallback = "5m", .max = DAYS(30),
-      .doc = "How long a machine stays idle before it may be released." },
+      .doc = "How long a machine stays idle before it may be released. Under `adaptive` it is a floor, and 0 unless "
+             "you set it." },
+    { OPTION_FIELD(struct policy_settings, wait_cost), .type = OPTION_NUMBER, .fallback = "4", .max = 1000000,
+      .doc = "For `adaptive`: how many seconds of a slot's time one second of a job's waiting is worth." },
+    { 0 },
+};
+
+const struct option_spec schedule_options[] = {
+    { OPTION_FIELD(struct schedule, days), .type = OPTION_STRINGS, .fallback = "mon-sun",
+      .doc = "The days on which it begins, as in [\"mon-fri\", \"sun\"]." },
+    { OPTION_FIELD(struct schedule, from), .type = OPTION_STRING, .fallback = "00:00",
+      .doc = "The time of day at which it begins." },
+    { OPTION_FIELD(struct schedule, to), .type = OPTION_STRING, .fallback = "24:00",
+      .doc = "The time at which it ends: on the next day, unless that is later than `from`." },
+    { .name = "zone", .offset = offsetof(struct schedule, zone_name), .type = OPTION_STRING, .fallback = "UTC",
+      .doc = "The IANA time zone of its days and times, as in \"Europe/Berlin\"." },
+    { OPTION_FIELD(struct schedule, min), .type = OPTION_INT, .max = MOST_MACHINES,
+      .doc = "At least this many machines. They are launched ahead by the time that the pool's take to boot." },
+    { OPTION_FIELD(struct schedule, max), .type = OPTION_INT, .max = MOST_MACHINES,
+      .doc = "At most this many machines. Any others finish their jobs and go." },
     { 0 },
 };
 

@@ -7,6 +7,7 @@ extern const struct option_spec top_options[];
 extern const struct option_spec provider_options[];
 extern const struct option_spec pool_options[];
 extern const struct option_spec policy_options[];
+extern const struct option_spec schedule_options[];
 extern const struct option_spec target_options[];
 extern const struct option_spec target_spec_options[];
 extern const struct option_spec demand_options[];

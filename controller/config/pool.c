@@ -5,6 +5,7 @@
 #include "common/number.h"
 #include "common/text.h"
 #include "controller/config/options.h"
+#include "controller/config/schedule.h"
 #include "controller/config/script.h"
 #include "controller/config/target.h"
 
@@ -84,11 +85,16 @@ void pool_load(const struct reader *reader, const config_setting_t *group, struc
     if (pool->name && config_pool(config, pool->name) != pool)
         problems_add(reader->problems, reader_line(group, "name"), "there is already a pool %s", pool->name);
     pool->policy = choose_policy(reader, group);
+    if (pool->policy && pool->policy->learns_idle_time && !config_setting_get_member(group, "idle_grace"))
+        pool->policy_settings.idle_grace_ms = 0;
     pool->startup_script = script_load(reader, group, pool->startup_script);
 
     struct groups sources = reader_groups(reader, group, "demand");
     struct groups targets = reader_groups(reader, group, "targets");
+    struct groups schedules = reader_groups(reader, group, "schedules");
 
+    ARRAY_EACH(schedule, &schedules)
+        schedule_load(reader, *schedule, pool);
     ARRAY_EACH(source, &sources)
         demand_load(reader, *source, config, pool);
     if (sources.count == 0) {

@@ -37,6 +37,7 @@ struct pool_plan {
     int64_t actual;                    /* machines present before this plan's launches */
     int64_t waiting, running;          /* slots of work */
     int64_t wanted, supply, external;  /* slots; the supply includes the external ones */
+    int64_t kept;                      /* idle machines that the policy expects work for */
     bool demand_known, waiting_capped; /* if either says otherwise, there may be more work */
     int64_t oldest_wait_ms;
     const char *reason;   /* the policy's */

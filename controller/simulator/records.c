@@ -1,0 +1,222 @@
+#include "controller/simulator/records.h"
+
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+
+/* Virtual listeners never fall silent, and this spares the planner from waking to see whether they have. */
+static const int64_t ALWAYS_HEARD = INT64_MAX / 2;
+
+static const struct pool *pool_of(const struct records *records)
+{
+    return records->config->pools.items;
+}
+
+static void add_machine(struct records *records, const struct machine *machine)
+{
+    TALLOC_CTX *arena = records->world->arena;
+    struct machine *added = ARRAY_PUSH(arena, &records->snapshot.machines);
+
+    *added = *machine;
+    added->name = added->id = arena_strdup(arena, machine->name);
+    *ARRAY_PUSH(arena, &records->rentals) = 0;
+}
+
+static void add_instances(struct records *records, const struct target *target)
+{
+    ARRAY_EACH(name, &target->spec.instances)
+        add_machine(records, &(struct machine){ .name = *name,
+                                                .pool = pool_of(records)->name,
+                                                .target = target->name,
+                                                .provider = target->provider->name,
+                                                .borrowed = true,
+                                                .state = MACHINE_PARKED });
+}
+
+void records_open(struct records *records)
+{
+    static const struct instances no_instances;
+    TALLOC_CTX *arena = records->world->arena;
+    struct snapshot *snapshot = &records->snapshot;
+
+    snapshot->installation.id = "simulated";
+    snapshot->providers = ARENA_ARRAY(arena, struct provider_view, records->config->providers.count);
+    ARRAY_EACH(provider, &records->config->providers)
+        snapshot->providers[provider->index] = (struct provider_view){
+            .listing = &no_instances,
+            .quotas_tried = true,
+            .launches_allowed = MOST_MACHINES,
+            .releases_allowed = MOST_MACHINES,
+        };
+    snapshot->sources = ARENA_NEW(arena, struct source_views);
+    if (!pool_of(records)->uses_queue)
+        *ARRAY_PUSH(arena, snapshot->sources) = (struct source_view){ .name = "simulated", .known = true };
+    ARRAY_PUSH(arena, &snapshot->memory.pools)->name = pool_of(records)->name;
+    ARRAY_EACH(target, &pool_of(records)->targets)
+        add_instances(records, target);
+}
+
+static struct rental *rental_of(const struct records *records, size_t machine)
+{
+    return &records->world->rentals.items[records->rentals.items[machine]];
+}
+
+/* The listener of a draining machine leaves with its last job. */
+static void show_machine(struct records *records, size_t index)
+{
+    struct snapshot *snapshot = &records->snapshot;
+    struct machine *machine = &snapshot->machines.items[index];
+
+    if (machine->state > MACHINE_DRAINING || !machine->seen_at)
+        return;
+
+    const struct rental *rental = rental_of(records, index);
+
+    if (rental->ready_at > snapshot->now || (machine->state == MACHINE_DRAINING && !rental->busy))
+        return;
+    machine->running_at = rental->ready_at;
+    if (pool_of(records)->listeners)
+        *ARRAY_PUSH(records->world->arena, &snapshot->listeners) = (struct listener){
+            .pool = machine->pool,
+            .machine = machine,
+            .slots = rental->target->slots,
+            .busy = rental->busy,
+            .registered_at = rental->ready_at,
+            .heard_at = ALWAYS_HEARD,
+            .worked_at = rental->worked_at,
+        };
+}
+
+static void show_demand(struct records *records)
+{
+    const struct world *world = records->world;
+    struct snapshot *snapshot = &records->snapshot;
+
+    if (!pool_of(records)->uses_queue) {
+        snapshot->sources->items->reading =
+            (struct demand_reading){ .waiting = world->waiting, .running = world->running };
+        return;
+    }
+    ARRAY_EACH(line, &world->lines)
+        if (line->first < line->count)
+            *ARRAY_PUSH(world->arena, &snapshot->queued) = (struct queued_jobs){
+                .pool = pool_of(records)->name,
+                .slots = line->slots,
+                .count = (int64_t)(line->count - line->first),
+                .oldest_at = world->trace->items[line->items[line->first]].submit_at,
+            };
+}
+
+static bool is_same_month(int64_t a, int64_t b)
+{
+    return a / DAYS(1) == b / DAYS(1) || !strncmp(timestamp_format(a).text, timestamp_format(b).text, strlen("2026-03"));
+}
+
+const struct snapshot *records_show(struct records *records)
+{
+    struct snapshot *snapshot = &records->snapshot;
+
+    snapshot->now = records->world->now;
+    if (!is_same_month(snapshot->installation.passed_at, snapshot->now))
+        snapshot->spent_this_month = 0;
+    snapshot->seed[0] = records->world->rentals.count << 32; /* names do not depend on how many passes there were */
+    snapshot->listeners.count = snapshot->queued.count = 0;
+    for (size_t i = 0; i < snapshot->machines.count; i++)
+        show_machine(records, i);
+    show_demand(records);
+    return snapshot;
+}
+
+/* The plan's own strings die with it. */
+static void store_machine(struct records *records, size_t index, const struct machine *planned)
+{
+    struct machines *machines = &records->snapshot.machines;
+
+    if (index == machines->count)
+        add_machine(records, planned);
+
+    struct machine *machine = &machines->items[index];
+    const char *name = machine->name;
+
+    if (machine_is_staying(machine) && !machine_is_staying(planned))
+        world_drain(records->world, records->rentals.items[index]);
+    *machine = *planned;
+    machine->name = machine->id = name;
+    machine->reason = machine->token = "simulated";
+}
+
+static void launch(struct records *records, size_t index)
+{
+    struct machine *machine = &records->snapshot.machines.items[index];
+
+    records->rentals.items[index] = world_rent(records->world, pool_target(pool_of(records), machine->target),
+                                               machine->resumed ? records->resume_ms : records->boot_ms);
+    machine_move(machine, ON_ACCEPTED, NULL, records->world->now);
+    machine->seen_at = records->world->now;
+}
+
+/* The planner charges the rest of a billing period when a listing shows the machine gone, and here none does. */
+static void release(struct records *records, size_t index)
+{
+    struct machine *machine = &records->snapshot.machines.items[index];
+    struct rental *rental = rental_of(records, index);
+    int64_t now = records->world->now;
+
+    if (!rental->released_at) {
+        rental->released_at = now;
+        records->snapshot.spent_this_month += rental_cost(rental, rental_billed_ms(rental) - (now - rental->requested_at));
+    }
+    machine_move(machine, machine->parking ? ON_STOPPED : ON_ENDED, NULL, now);
+}
+
+static void forget_gone(struct records *records)
+{
+    struct machines *machines = &records->snapshot.machines;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < machines->count; i++) {
+        if (machines->items[i].state == MACHINE_GONE) {
+            talloc_free((char *)machines->items[i].name);
+            continue;
+        }
+        machines->items[kept] = machines->items[i];
+        records->rentals.items[kept++] = records->rentals.items[i];
+    }
+    machines->count = records->rentals.count = kept;
+}
+
+static void remember(struct records *records, const struct plan *plan)
+{
+    struct snapshot *snapshot = &records->snapshot;
+    struct pool_record *record = snapshot->memory.pools.items;
+    const char *learned = record->learned;
+
+    *record = plan->memory.pools.items[0];
+    if (record->learned != learned) {
+        record->learned = arena_strdup(records->world->arena, record->learned);
+        talloc_free((char *)learned);
+    }
+    snapshot->installation.passed_at = snapshot->now;
+    snapshot->spent_this_month = plan->spent_this_month;
+}
+
+bool records_apply(struct records *records, const struct plan *plan)
+{
+    bool any_went = false;
+
+    remember(records, plan);
+    ARRAY_EACH(index, &plan->changed) {
+        const struct machine *machine = plan->machines.items[*index];
+
+        store_machine(records, *index, machine);
+        if (machine->state == MACHINE_REQUESTED)
+            launch(records, *index);
+        if (machine->state == MACHINE_RELEASING)
+            release(records, *index);
+        any_went |= machine->state == MACHINE_RELEASING;
+    }
+    if (any_went)
+        forget_gone(records);
+    return any_went;
+}

@@ -1,0 +1,125 @@
+#include "controller/simulator/replay.h"
+
+#include <inttypes.h>
+
+#include "common/duration.h"
+#include "common/file.h"
+#include "common/number.h"
+#include "controller/simulator/records.h"
+
+/* Every schedule and every budget has come round again by then. */
+static const int64_t LONGEST_STANDSTILL_MS = DAYS(40);
+
+struct run {
+    const struct replay *replay;
+    struct world *world;
+    struct records records;
+    TALLOC_CTX *pass_arena;
+    int64_t pass_at;
+    int64_t moved_at; /* when a job last came or ran */
+    bool is_settled;  /* the pool has only what it would keep with no work */
+    struct error obstacle;
+};
+
+static int64_t tick_from(const struct run *run, int64_t at)
+{
+    int64_t interval_ms = run->replay->config->interval_ms;
+
+    return divide_up(at, interval_ms) * interval_ms;
+}
+
+/* As in `run`: a first job and a new listener wake the controller, and the rest waits for its next reading. */
+static void hear(struct run *run, struct news news)
+{
+    const struct pool *pool = run->replay->config->pools.items;
+
+    if ((news.ended_empty_spell && pool->uses_queue) || (news.registered && pool->listeners))
+        run->pass_at = run->world->now;
+    else if (news.any)
+        run->pass_at = min_of(run->pass_at, tick_from(run, run->world->now));
+}
+
+static void make_pass(struct run *run)
+{
+    struct plan plan = plan_make(run->pass_arena, run->replay->config, records_show(&run->records));
+    const struct pool_plan *pool = plan.pools.items;
+    bool any_went = records_apply(&run->records, &plan);
+    int64_t now = run->world->now;
+
+    run->pass_at = any_went && pool->blocked.count ? now : plan.wake_at;
+    if (any_went || run->replay->ticking)
+        run->pass_at = min_of(run->pass_at, tick_from(run, now + 1));
+    run->is_settled = !pool->running && !pool->waiting && pool->wanted == pool->config->spare && !pool->kept &&
+                      pool->actual <= pool->desired && !pool->actions.count;
+    if (pool->blocked.count && !pool->running)
+        error_set(&run->obstacle, ERR_INVALID, "%s", pool->blocked.items[0].reason);
+    talloc_free_children(run->pass_arena);
+}
+
+static bool step(struct run *run, struct error *err)
+{
+    struct world *world = run->world;
+    int64_t at = min_of(world_next_at(world), run->pass_at);
+    size_t moves = world->submitted + world->finished;
+
+    if (world->submitted == world->trace->count && world->waiting && !world->running &&
+        at > run->moved_at + LONGEST_STANDSTILL_MS) {
+        *err = run->obstacle;
+        return error_wrap(err, "%zu of the jobs would never start", world->submitted - world->started);
+    }
+    hear(run, world_advance(world, at));
+    if (world->submitted + world->finished > moves) {
+        run->moved_at = at;
+        run->is_settled = false;
+    }
+    if (run->pass_at <= at)
+        make_pass(run);
+    return true;
+}
+
+static bool is_over(const struct run *run)
+{
+    return run->world->finished == run->world->trace->count &&
+           (run->is_settled || run->pass_at > run->moved_at + LONGEST_STANDSTILL_MS);
+}
+
+static bool check_sizes(const struct replay *replay, struct error *err)
+{
+    int64_t largest = replay->config->pools.items->largest_slots;
+
+    ARRAY_EACH(job, replay->trace)
+        if (job->slots > largest)
+            return error_set(err, ERR_INVALID,
+                             "job %zu takes %" PRId64 " slots, and the largest machine has %" PRId64
+                             ": try --set slots=%" PRId64,
+                             job->row, job->slots, largest, job->slots);
+    return true;
+}
+
+bool replay_run(TALLOC_CTX *arena, const struct replay *replay, struct world *out, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *pass_arena = must_allocate(talloc_pool(NULL, MIB(1)));
+    struct run run = {
+        .replay = replay,
+        .world = out,
+        .records = { .config = replay->config, .world = out, .boot_ms = replay->boot_ms, .resume_ms = replay->resume_ms },
+        .pass_arena = pass_arena,
+        .pass_at = replay->trace->items[0].submit_at,
+        .obstacle = { ERR_INVALID, "no machine takes them" },
+    };
+
+    if (!check_sizes(replay, err))
+        return false;
+    *out = world_new(arena, replay->trace);
+    records_open(&run.records);
+    while (!is_over(&run)) {
+        if (!step(&run, err))
+            return false;
+        if (replay->progress)
+            replay->progress(replay->context, out);
+    }
+    ARRAY_EACH(rental, &out->rentals)
+        if (!rental->released_at)
+            rental->released_at = out->now;
+    return true;
+}

@@ -1,0 +1,136 @@
+#include "controller/simulator/sheet.h"
+
+#include <csv.h>
+#include <ctype.h>
+#include <string.h>
+
+#include "common/text.h"
+
+/* A header must be among the first lines, and the separator that shows it is the file's. */
+enum { LAST_HEADER_LINE = 50 };
+static const char separators[] = ",;\t|";
+
+struct scan {
+    const struct sheet_reader *reader;
+    struct error *err;
+    TALLOC_CTX *row_arena;
+    char separator;
+    size_t line;
+    struct strings cells;        /* of the row being read */
+    size_t width;                /* of the header; 0 until it is found */
+    size_t places[MOST_COLUMNS]; /* of each column in a row, from 1; 0 if the file lacks it */
+    bool failed;
+};
+
+static bool is_called(const char *cell, const char *name)
+{
+    for (; *cell && *name; cell++, name++)
+        if ((*cell == ' ' || *cell == '-' ? '_' : tolower((unsigned char)*cell)) != *name)
+            return false;
+    return !*cell && !*name;
+}
+
+/* A row that lacks a required column is taken for a title. */
+static bool try_header(struct scan *scan)
+{
+    const struct sheet_column *columns = scan->reader->columns;
+    const char *repeated = NULL;
+
+    for (size_t column = 0; columns[column].name; column++) {
+        scan->places[column] = 0;
+        for (size_t i = 0; i < scan->cells.count; i++)
+            if (is_called(scan->cells.items[i], columns[column].name)) {
+                repeated = scan->places[column] ? columns[column].name : repeated;
+                scan->places[column] = i + 1;
+            }
+        if (columns[column].required && !scan->places[column])
+            return true;
+    }
+    scan->width = scan->cells.count;
+    return !repeated || error_set(scan->err, ERR_INVALID, "two columns are called %s", repeated);
+}
+
+static bool take_row(struct scan *scan)
+{
+    struct sheet_row row = { .separator = scan->separator };
+    size_t width = scan->cells.count;
+
+    while (width && !*scan->cells.items[width - 1])
+        width--;
+    if (!width)
+        return true;
+    if (width > scan->width)
+        return error_set(scan->err, ERR_INVALID, "it has %zu cells, and the header has %zu", width, scan->width);
+    for (size_t column = 0; scan->reader->columns[column].name; column++) {
+        size_t place = scan->places[column];
+
+        if (place && place <= width && *scan->cells.items[place - 1])
+            row.cells[column] = scan->cells.items[place - 1];
+        else if (scan->reader->columns[column].required)
+            return error_set(scan->err, ERR_INVALID, "%s is empty", scan->reader->columns[column].name);
+    }
+    return scan->reader->take(scan->reader->context, &row, scan->err);
+}
+
+static void end_cell(void *bytes, size_t length, void *context)
+{
+    struct scan *scan = context;
+    char *cell = arena_strndup(scan->row_arena, length ? bytes : "", length);
+
+    text_flatten(cell);
+    *ARRAY_PUSH(scan->row_arena, &scan->cells) = cell;
+}
+
+static void end_row(int terminator, void *context)
+{
+    struct scan *scan = context;
+
+    (void)terminator;
+    scan->failed = scan->failed || !(scan->width ? take_row(scan) : try_header(scan));
+    talloc_free_children(scan->row_arena);
+    scan->cells = (struct strings){ 0 };
+}
+
+static size_t length_of_line(const char *text)
+{
+    size_t length = strcspn(text, "\r\n");
+
+    return length + (text_after(text + length, "\r\n") ? 2 : text[length] != '\0');
+}
+
+/* The parser is fed a line at a time, as it counts none itself. */
+static void scan_text(struct scan *scan, const char *text)
+{
+    struct csv_parser parser;
+
+    csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI);
+    csv_set_delim(&parser, (unsigned char)scan->separator);
+    for (size_t length; *text && !scan->failed && (scan->width || scan->line < LAST_HEADER_LINE); text += length) {
+        length = length_of_line(text);
+        scan->line++;
+        if (csv_parse(&parser, text, length, end_cell, end_row, scan) != length)
+            scan->failed = !error_set(scan->err, ERR_INVALID, "a quote is out of place");
+    }
+    if (!scan->failed && csv_fini(&parser, end_cell, end_row, scan) != 0)
+        scan->failed = !error_set(scan->err, ERR_INVALID, "the file ends inside a quoted cell");
+    csv_free(&parser);
+}
+
+bool sheet_read(const char *text, const struct sheet_reader *reader, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    char *required = arena_strdup(arena, "");
+
+    for (const char *separator = separators; *separator; separator++) {
+        struct scan scan = { .reader = reader, .err = err, .row_arena = arena_new(arena), .separator = *separator };
+
+        scan_text(&scan, text);
+        if (scan.width)
+            return !scan.failed || error_wrap(err, "line %zu", scan.line);
+    }
+    for (const struct sheet_column *column = reader->columns; column->name; column++)
+        if (column->required)
+            arena_append(&required, "%s%s", *required ? " and " : "", column->name);
+    return error_set(err, ERR_INVALID, "none of its first %d lines is a header with the columns %s", LAST_HEADER_LINE,
+                     required);
+}

@@ -1,0 +1,26 @@
+/* The rows of a CSV file as a spreadsheet saves it: under a header that may have a title above it. */
+#pragma once
+
+#include "common/array.h"
+#include "common/error.h"
+
+enum { MOST_COLUMNS = 8 };
+
+struct sheet_column {
+    const char *name; /* matched whatever its case, with a space or '-' for '_' */
+    bool required;
+};
+
+struct sheet_row {
+    const char *cells[MOST_COLUMNS]; /* in the order of the columns asked for; NULL if empty or missing */
+    char separator;
+};
+
+struct sheet_reader {
+    const struct sheet_column *columns; /* ends with { 0 } */
+    /* Called for each row that is not blank. A failure ends the reading, and is given the row's line. */
+    bool (*take)(void *context, const struct sheet_row *row, struct error *err);
+    void *context;
+};
+
+bool sheet_read(const char *text, const struct sheet_reader *reader, struct error *err);

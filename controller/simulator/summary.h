@@ -1,0 +1,35 @@
+/* What a replay came to. */
+#pragma once
+
+#include "controller/simulator/world.h"
+
+enum { TIMELINE_POINTS = 480 };
+
+/* Slots, as the mean over one stretch of the run. */
+struct moment {
+    double rented, running, waiting;
+};
+
+struct summary {
+    const char *label;
+    int64_t jobs, launches;
+    double cost;
+    double machine_s, slot_s; /* billed */
+    double unused_slot_s;     /* billed and not worked */
+    double waited_s, mean_wait_s, p95_wait_s, longest_wait_s;
+    int64_t began_at, ended_at;
+    struct moment timeline[TIMELINE_POINTS];
+};
+
+struct summaries {
+    ARRAY(struct summary);
+    double wait_cost; /* the same for all, so that their losses compare */
+};
+
+void summary_fill(struct summary *summary, const struct world *world);
+
+/* In seconds of a slot: those that were paid for and not worked, plus what the waiting was worth. */
+static inline double summary_loss_s(const struct summary *summary, double wait_cost)
+{
+    return summary->unused_slot_s + wait_cost * summary->waited_s;
+}

@@ -1,0 +1,25 @@
+/* The jobs to replay. */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/array.h"
+#include "common/error.h"
+
+enum { MOST_TRACED_JOBS = 5000000 };
+
+struct traced_job {
+    int64_t submit_at; /* milliseconds since 1970 */
+    int64_t duration_ms;
+    int64_t slots;
+    size_t row; /* among the jobs as they were given, from 0 */
+};
+
+/* Never empty, and in the order of submission. */
+struct trace {
+    ARRAY(struct traced_job);
+    int64_t origin; /* the moment from which a log counts its seconds */
+};
+
+/* Reads a CSV file. Times that are plain seconds, too few to be since 1970, count from `start_at`. */
+bool trace_read(TALLOC_CTX *arena, const char *path, int64_t start_at, struct trace *out, struct error *err);
