@@ -48,6 +48,19 @@ static const struct provider *choose_provider_type(const struct reader *reader, 
     return index < 0 ? NULL : provider_types[index];
 }
 
+static const char *scope_of(TALLOC_CTX *arena, const struct provider *type, const char *settings)
+{
+    char *scope = arena_strdup(arena, type->name);
+
+    for (const struct option_spec *option = type->options; option && option->name; option++) {
+        const char *value = option->scope ? *(const char *const *)(settings + option->offset) : NULL;
+
+        if (value)
+            arena_append(&scope, " %s", value);
+    }
+    return scope;
+}
+
 static void provider_load(const struct reader *reader, const config_setting_t *group, struct config *config)
 {
     struct provider_config *provider = ARRAY_PUSH(reader->arena, &config->providers);
@@ -68,6 +81,7 @@ static void provider_load(const struct reader *reader, const config_setting_t *g
     provider->billing_period_ms = type->billing_period_ms;
     if (reader_fill(reader, group, bindings, COUNT_OF(bindings)) && type->check && !type->check(settings, &err))
         problems_add(reader->problems, reader_line(group, NULL), "%s", err.text);
+    provider->scope = scope_of(reader->arena, type, settings);
     if (provider->name && config_provider(config, provider->name) != provider)
         problems_add(reader->problems, reader_line(group, "name"), "there is already a provider %s", provider->name);
 }

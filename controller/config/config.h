@@ -19,6 +19,7 @@ struct provider_config {
     size_t index; /* in config.providers */
     const char *name;
     const struct provider *type;
+    const char *scope; /* its type and where it looks, as in "aws us-east-1" */
     int64_t refresh_ms, settle_ms, timeout_ms, rest_ms, billing_period_ms;
     const char *endpoint;
     struct {

@@ -88,7 +88,7 @@ void schedule_load(const struct reader *reader, const config_setting_t *group, s
         schedule.to_ms += DAYS(1);
     check_bounds(reader, group, &schedule, pool);
     find_zone(reader, group, &schedule, pool);
-    schedule.label = arena_printf(reader->arena, "the schedule from %s to %s (%s)", schedule.from, schedule.to,
-                                  schedule.zone_name);
+    schedule.label =
+        arena_printf(reader->arena, "the schedule from %s to %s (%s)", schedule.from, schedule.to, schedule.zone_name);
     *ARRAY_PUSH(reader->arena, &pool->schedules) = schedule;
 }

@@ -110,9 +110,16 @@ void adoption_consider(struct pass *pass, const struct provider_config *provider
     if (!instance->id || instance->state == INSTANCE_GONE || instance_is_foreign(pass, instance))
         return;
 
-    const struct member *namesake = pass_member(pass, instance->name);
+    struct member *namesake = pass_member(pass, instance->name);
 
-    if (!instance->installation) {
+    /* Two providers may see the same machine, and one that was renamed takes its machines along. */
+    if (namesake && text_equal(namesake->machine.id, instance->id)) {
+        if (!namesake->provider) {
+            namesake->machine.provider = provider->name;
+            namesake->machine.scope = provider->scope;
+            pass->plan.wake_at = pass->now;
+        }
+    } else if (!instance->installation) {
         if (!namesake)
             borrow(pass, provider, instance);
     } else if (!namesake) {

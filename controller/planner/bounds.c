@@ -28,9 +28,9 @@ static void follow_schedule(struct pass *pass, struct roster *roster, const stru
 {
     if (schedule->min && is_in_force(pass, schedule, roster->record.boot_ms)) {
         raise_floor(bounds, schedule->min, pass_text(pass, "the min of %s", schedule->label));
-        roster_note(pass, roster,
-                    pass_text(pass, "%s keeps %" PRId64 " machine%s", schedule->label, schedule->min,
-                              plural(schedule->min)));
+        roster_note(
+            pass, roster,
+            pass_text(pass, "%s keeps %" PRId64 " machine%s", schedule->label, schedule->min, plural(schedule->min)));
     }
     if (schedule->max < bounds->ceiling.machines && is_in_force(pass, schedule, 0))
         bounds->ceiling = (struct bound){ schedule->max, pass_text(pass, "the max of %s", schedule->label) };

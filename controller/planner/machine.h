@@ -22,6 +22,7 @@ extern const char *const machine_state_names[];
 struct machine {
     /* What was asked for. It still makes sense after the target has left the configuration. */
     const char *name, *pool, *target, *provider, *place, *machine_type;
+    const char *scope;       /* its provider's, when it was recorded */
     const char *request;     /* stored once, for people; a snapshot leaves it out */
     const char *fingerprint; /* of the request; NULL for a machine that we did not create */
     const char *quota;       /* the one that its target names */

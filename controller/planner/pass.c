@@ -86,6 +86,11 @@ static void enrol(struct pass *pass, struct member *member, const struct machine
     memcpy(&member->machine, machine, sizeof *machine);
     member->roster = pass_roster(pass, machine->pool);
     member->provider = config_provider(pass->config, machine->provider);
+    if (member->provider && !machine->scope)
+        member->machine.scope = member->provider->scope;
+    /* A provider that now looks in another region would take the machine for gone. */
+    if (member->provider && !text_equal(member->machine.scope, member->provider->scope))
+        member->provider = NULL;
     member->target = target_of(member);
     if (member->target)
         follow_target(&member->machine, member->target);

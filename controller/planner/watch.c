@@ -90,8 +90,8 @@ void watch_pool(struct pass *pass, struct roster *roster)
             stranded = machine;
     }
     if (stranded) {
-        const char *reason = pass_text(pass, "%s cannot be released, as the configuration has no provider %s",
-                                       stranded->name, stranded->provider);
+        const char *reason = pass_text(pass, "%s cannot be released, as the configuration has no provider %s (%s)",
+                                       stranded->name, stranded->provider, text_or(stranded->scope, "?"));
 
         roster_block(pass, roster, CAUSE_RELEASE, reason);
         condition_raise_in(pass, roster, EVENT_MACHINE_STRANDED, reason, 0);

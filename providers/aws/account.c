@@ -8,7 +8,7 @@
 #include "providers/aws/key_cache.h"
 
 const struct option_spec aws_options[] = {
-    { OPTION_FIELD(struct aws_settings, region), .type = OPTION_NAME, .required = true,
+    { OPTION_FIELD(struct aws_settings, region), .scope = true, .type = OPTION_NAME, .required = true,
       .doc = "The region, such as us-east-1." },
     { OPTION_FIELD(struct aws_settings, profile), .type = OPTION_STRING,
       .doc = "A profile of the AWS configuration files. Keys in the environment are then passed over." },

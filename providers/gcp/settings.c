@@ -12,7 +12,7 @@
 /* clang-format off */
 
 const struct option_spec gcp_options[] = {
-    { OPTION_FIELD(struct gcp_settings, project), .type = OPTION_STRING, .required = true,
+    { OPTION_FIELD(struct gcp_settings, project), .scope = true, .type = OPTION_STRING, .required = true,
       .doc = "The ID of the project that the machines run in." },
     { OPTION_FIELD(struct gcp_settings, credentials), OPTION_CHOICES("default", "instance"), .fallback = "default",
       .doc = "With \"instance\", act as the service account of the VM that gpuscale runs on." },

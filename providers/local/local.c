@@ -33,7 +33,7 @@ struct local_target {
 
 /* clang-format off */
 static const struct option_spec options[] = {
-    { OPTION_FIELD(struct local_settings, directory), .type = OPTION_PATH,
+    { OPTION_FIELD(struct local_settings, directory), .scope = true, .type = OPTION_PATH,
       .doc = "Where machines keep their state and logs, on a local disk. By default /var/tmp/gpuscale-UID." },
     { OPTION_DURATION_FIELD(struct local_settings, boot_delay), .max = HOURS(24),
       .doc = "How long a machine waits before it runs anything, to imitate a VM." },

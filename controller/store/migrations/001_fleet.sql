@@ -43,6 +43,7 @@ CREATE TABLE gpuscale.machines (
     pool           text NOT NULL,
     target         text,
     provider       text NOT NULL,
+    scope          text,
     place          text,
     machine_type   text,
     spot           boolean NOT NULL,
