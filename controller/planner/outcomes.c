@@ -28,6 +28,7 @@ static void launch_failed(struct pass *pass, struct member *member, const struct
 
     /* This call made nothing. An earlier one still may have. */
     machine->sends--;
+    machine->tries -= failure->cls == ERR_THROTTLED; /* its lane paces the next try */
     if (machine->state == MACHINE_DRAINING && !machine->sends && !machine->id)
         machine_move(machine, ON_ENDED, failure->text, pass->now);
     if (machine->state != MACHINE_REQUESTED || is_passing(pass, member, failure))

@@ -1,0 +1,224 @@
+/* The promises about plans: 4, 5, 7 and 8. */
+#include <math.h>
+
+#include "common/number.h"
+#include "common/text.h"
+#include "tests/unit/world/world.h"
+
+static const double ROUNDING = 1e-6;
+
+struct review {
+    struct world *world;
+    const struct config *config;
+    const struct snapshot *snapshot;
+    const struct plan *plan;
+};
+
+static struct heard *heard_of(struct world *world, const struct fake_daemon *daemon, const char *subject)
+{
+    ARRAY_EACH(heard, &world->audit.heard)
+        if (heard->daemon == daemon && text_equal(heard->subject, subject))
+            return heard;
+
+    struct heard *heard = ARRAY_PUSH(world, &world->audit.heard);
+
+    *heard = (struct heard){ .subject = subject, .daemon = daemon };
+    return heard;
+}
+
+void promises_note_reading(struct world *world, const struct fake_daemon *daemon, const struct errand *errand)
+{
+    if (errand->config == daemon->config && (errand->kind == ERRAND_DEMAND || errand->kind == ERRAND_QUOTAS))
+        heard_of(world, daemon, errand->pool ? errand->pool->name : errand->provider->name)->began_at =
+            errand->ok ? errand->began_ms : 0;
+}
+
+static bool is_counted(const struct world *world, const struct vm *vm)
+{
+    return vm_costs_money(vm) && !vm->unknowable_for && promises_is_ours(world, vm);
+}
+
+static const struct vm *vm_of(const struct world *world, const struct machine *machine)
+{
+    ARRAY_EACH(vm, &world->vms)
+        if (machine->id ? text_equal((*vm)->instance.id, machine->id) : text_equal((*vm)->instance.name, machine->name))
+            return *vm;
+    return NULL;
+}
+
+/* What there truly is, and what the plan has asked for that is not there yet. */
+struct totals {
+    int64_t in_pool, on_provider;
+    double per_hour;
+};
+
+static struct totals totals_beside(const struct review *review, const struct machine *launched)
+{
+    struct totals totals = { 0 };
+
+    ARRAY_EACH(vm, &review->world->vms)
+        if (is_counted(review->world, *vm)) {
+            totals.in_pool += text_equal((*vm)->worker.pool, launched->pool);
+            totals.on_provider += text_equal((*vm)->cloud->name, launched->provider);
+            totals.per_hour += (*vm)->price;
+        }
+    ARRAY_EACH(each, &review->plan->machines) {
+        const struct machine *machine = *each;
+        const struct vm *vm = vm_of(review->world, machine);
+
+        if (machine->state == MACHINE_REQUESTED && !(vm && is_counted(review->world, vm))) {
+            totals.in_pool += text_equal(machine->pool, launched->pool);
+            totals.on_provider += text_equal(machine->provider, launched->provider);
+            totals.per_hour += machine->price;
+        }
+    }
+    return totals;
+}
+
+/* The cloud's own quota is known from the first reading that began after it changed. */
+static double known_room(const struct review *review, const struct provider_config *provider)
+{
+    struct world *world = review->world;
+    const struct fake_cloud *cloud = fake_cloud(world, provider->name);
+    double machines = provider->quotas.count ? provider->quotas.items[0].limit : INFINITY;
+
+    if (cloud->quota.units && heard_of(world, world->lock_holder, provider->name)->began_at > cloud->quota.changed_at &&
+        review->snapshot->providers[provider->index].quotas)
+        machines = fmin(machines, (cloud->quota.limit - cloud->quota.others) / cloud->quota.units);
+    return machines;
+}
+
+static void check_limits(const struct review *review, const struct pool *pool, const struct machine *machine)
+{
+    struct world *world = review->world;
+    const struct budget *budget = &review->config->budget;
+    struct totals totals = totals_beside(review, machine);
+
+    if (totals.in_pool > pool->max)
+        fake_fail(world, "promise 4: %s goes past max", machine->name);
+    if ((double)totals.on_provider > known_room(review, config_provider(review->config, machine->provider)))
+        fake_fail(world, "promise 4: %s goes past a quota", machine->name);
+    if (budget->per_hour >= 0 && totals.per_hour > budget->per_hour + ROUNDING)
+        fake_fail(world, "promise 4: %s goes past per_hour", machine->name);
+    if (budget->per_month >= 0 && review->plan->spent_this_month + totals.per_hour > budget->per_month + ROUNDING)
+        fake_fail(world, "promise 4: %s goes past per_month", machine->name);
+}
+
+static void check_spend(const struct review *review)
+{
+    struct world *world = review->world;
+
+    if (!world->jumped_at && !world->commits_lost_at && world->store.spent <= review->snapshot->spent_this_month &&
+        review->plan->spent_this_month < world->audit.cost - ROUNDING)
+        fake_fail(world, "promise 3: machines have cost %f, and %f is shown", world->audit.cost,
+                  review->plan->spent_this_month);
+    if (world->store.spent > review->snapshot->spent_this_month)
+        world->audit.cost = 0; /* the month has turned */
+}
+
+static void check_idle(const struct review *review, const struct pool *pool, const struct machine *machine)
+{
+    struct world *world = review->world;
+    const struct vm *vm = vm_of(world, machine);
+    int64_t read_at = heard_of(world, world->lock_holder, pool->name)->began_at;
+
+    if (!pool->uses_queue && world->now - read_at > 2 * (review->config->interval_ms + pool->demand.items->timeout_ms))
+        fake_fail(world, "promise 5: %s is given up while demand is unknown", machine->name);
+    if (!vm || vm->instance.state != INSTANCE_RUNNING || world->jumped_at >= vm->started_at ||
+        world->commits_lost_at >= vm->started_at || !vm->token)
+        return;
+
+    int64_t ready_at = pool->listeners ? vm->worker.ready_at : vm->history.items[vm->history.count - 1].at;
+
+    if (!vm->unknowable_for && world->now < ready_at + pool->policy_settings.idle_grace_ms)
+        fake_fail(world, "promise 7: %s is given up %s after it was ready", machine->name,
+                  duration_format(world->now - ready_at).text);
+}
+
+static void check_forgotten(const struct review *review, const char *listener)
+{
+    struct world *world = review->world;
+
+    ARRAY_EACH(each, &world->workers) {
+        const struct fake_worker *worker = *each;
+        const struct pool_record *pool = fake_store_pool(world, worker->pool);
+
+        if (worker->listener == listener && worker->tasks.count && worker->longest_silence_ms < pool->lost_after_ms &&
+            !(worker->vm && worker->vm->unknowable_for))
+            fake_fail(world, "promise 5: the busy worker of %s is declared dead",
+                      worker->vm ? worker->vm->instance.id : "a desk");
+    }
+}
+
+static bool has_work_waiting(const struct world *world, const char *pool)
+{
+    const struct fake_jobs *queues[] = { &world->store.jobs, &world->broker.jobs };
+
+    for (size_t i = 0; i < COUNT_OF(queues); i++)
+        ARRAY_EACH(job, queues[i])
+            if (job->state == JOB_IS_WAITING && job->run_at <= fake_store_now(world) && text_equal(job->pool, pool))
+                return true;
+    return false;
+}
+
+static bool is_explained(const struct review *review, const struct pool_plan *pool)
+{
+    if (pool->blocked.count || !has_work_waiting(review->world, pool->name))
+        return true;
+    ARRAY_EACH(machine, &review->plan->machines)
+        if (machine_is_coming(*machine) && text_equal((*machine)->pool, pool->name))
+            return true;
+    return false;
+}
+
+static struct unexplained *wait_of(struct world *world, const char *pool)
+{
+    ARRAY_EACH(wait, &world->audit.waits)
+        if (text_equal(wait->pool, pool))
+            return wait;
+
+    struct unexplained *wait = ARRAY_PUSH(world, &world->audit.waits);
+
+    *wait = (struct unexplained){ fake_text(world, pool), world->now };
+    return wait;
+}
+
+/* A worker that has died looks able to take the work until listener_timeout has passed. */
+static void check_reasons(const struct review *review, const struct pool_plan *pool)
+{
+    struct world *world = review->world;
+    struct unexplained *wait = wait_of(world, pool->name);
+    int64_t watched_ms = review->snapshot->now - review->snapshot->installation.watching_since;
+
+    if (is_explained(review, pool))
+        wait->since = world->now;
+    if (pool->config && min_of(world->now - wait->since, watched_ms) > 4 * pool->config->listener_timeout_ms)
+        fake_fail(world, "promise 8: work waits in pool %s, and the plan gives no reason", pool->name);
+    for (size_t i = 0; i < review->snapshot->machines.count && !pool->blocked.count; i++) {
+        const struct machine *machine = review->plan->machines.items[i];
+
+        if (machine->state == MACHINE_DRAINING && machine->changed_at < review->snapshot->now &&
+            text_equal(machine->pool, pool->name))
+            fake_fail(world, "promise 8: %s is kept, and the plan gives no reason", machine->name);
+    }
+}
+
+void promises_check_plan(struct world *world, const struct config *config, const struct snapshot *snapshot,
+                         const struct plan *plan)
+{
+    const struct review review = { world, config, snapshot, plan };
+
+    if (plan->observing && plan->calls.count)
+        fake_fail(world, "promise 6: a leader that only observes makes a call");
+    check_spend(&review);
+    ARRAY_EACH(listener, &plan->forgotten)
+        check_forgotten(&review, *listener);
+    ARRAY_EACH(pool, &plan->pools) {
+        check_reasons(&review, pool);
+        ARRAY_EACH(action, &pool->actions)
+            if (action->kind == ACTION_LAUNCH || action->kind == ACTION_START)
+                check_limits(&review, pool->config, action->machine);
+            else if (action->kind == ACTION_DRAIN && text_after(action->reason, "idle"))
+                check_idle(&review, pool->config, action->machine);
+    }
+}

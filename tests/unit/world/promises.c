@@ -1,0 +1,134 @@
+/* The promises about machines: 1, 2, 3 and 6. */
+#include "common/text.h"
+#include "tests/unit/world/world.h"
+
+enum { LISTINGS_TO_FIND_A_MACHINE = 3 };
+
+void promises_excuse(struct vm *vm)
+{
+    vm->unknowable_for = LISTINGS_TO_FIND_A_MACHINE;
+}
+
+void promises_note_commit(struct world *world, const struct snapshot *snapshot)
+{
+    const struct config *config = world->lock_holder ? world->lock_holder->config : NULL;
+
+    for (size_t i = 0; config && i < config->providers.count; i++) {
+        const struct provider_view *view = &snapshot->providers[i];
+
+        if (!view->listing || !view->listing_is_new)
+            continue;
+        ARRAY_EACH(vm, &world->vms)
+            for (size_t k = 0; (*vm)->unknowable_for && k < view->listing->count; k++) {
+                const struct instance *instance = &view->listing->items[k];
+
+                (*vm)->unknowable_for -= instance->id == (*vm)->instance.id && instance->state == INSTANCE_RUNNING &&
+                                         (*vm)->instance.state == INSTANCE_RUNNING;
+            }
+    }
+}
+
+static bool is_named(const struct config *config, const struct vm *vm)
+{
+    ARRAY_EACH(pool, &config->pools)
+        ARRAY_EACH(target, &pool->targets)
+            if (strings_contain(&target->spec.instances, vm->instance.name))
+                return true;
+    return false;
+}
+
+static bool bears_our_mark(const struct world *world, const struct vm *vm)
+{
+    const struct installation *installation = &world->store.installation;
+    const char *mark = vm->instance.installation;
+
+    return mark && (mark == installation->id || strings_contain(&installation->adopted, mark));
+}
+
+/* An instance that is no longer named stays ours for as long as it runs because we started it. */
+bool promises_is_ours(const struct world *world, const struct vm *vm)
+{
+    return vm->instance.installation ? bears_our_mark(world, vm) : vm->token || is_named(world->config, vm);
+}
+
+const struct machine *promises_record_of(const struct world *world, const struct vm *vm)
+{
+    ARRAY_EACH(machine, &world->store.machines)
+        if (machine_is_present(machine) &&
+            (machine->id ? machine->id == vm->instance.id : machine->name == vm->instance.name))
+            return machine;
+    return NULL;
+}
+
+void promises_count_cost(struct world *world, int64_t ms)
+{
+    ARRAY_EACH(vm, &world->vms)
+        if (vm_costs_money(*vm) && !(*vm)->unknowable_for && promises_is_ours(world, *vm))
+            world->audit.cost += (*vm)->price * (double)ms / (double)HOURS(1);
+}
+
+static void check_one_machine(struct world *world, struct vm *vm, const struct trip *trip)
+{
+    ARRAY_EACH(other, &world->vms) {
+        if (*other == vm || (*other)->instance.name != vm->instance.name)
+            continue;
+        if (!trip->is_echo && !(*other)->is_echo && world->commits_lost_at < (*other)->history.items[0].at - MINUTES(5))
+            fake_fail(world, "promise 1: %s was bought twice", vm->instance.name);
+        promises_excuse(vm);
+        promises_excuse(*other);
+    }
+}
+
+void promises_check_launch(struct world *world, const struct trip *trip)
+{
+    const struct errand *errand = trip->errand;
+
+    if (!errand->ok || !errand_launches(errand))
+        return;
+    ARRAY_EACH(each, &world->vms) {
+        struct vm *vm = *each;
+
+        if (vm->started_at != world->now ||
+            vm->instance.id != fake_text(world, text_or(errand->id, errand->machine.id)))
+            continue;
+        vm->is_echo = trip->is_echo;
+        if (errand->call == CALL_CREATE)
+            check_one_machine(world, vm, trip);
+        /* Half of settle is left for listings to lag by. */
+        if (trip->is_echo || world->now - trip->sent_at > errand->provider->settle_ms / 2 ||
+            errand->began_ms <= world->commits_lost_at)
+            promises_excuse(vm);
+    }
+}
+
+void promises_check_touch(struct world *world, const struct vm *vm, const struct errand *errand)
+{
+    if (vm->instance.installation ? !bears_our_mark(world, vm) : errand->call == CALL_DESTROY)
+        fake_fail(world, "promise 6: %s is not ours to touch so", vm->instance.name);
+    if (!vm->instance.installation && !is_named(errand->config, vm) && !errand->machine.token)
+        fake_fail(world, "promise 6: %s is not named, and we did not start it", vm->instance.name);
+}
+
+void promises_check_release(struct world *world, const struct vm *vm, const struct errand *errand)
+{
+    const struct fake_worker *worker = &vm->worker;
+    const struct pool_record *pool = fake_store_pool(world, worker->pool);
+    bool is_stale = errand->began_ms < vm->started_at || errand->began_ms <= world->commits_lost_at;
+
+    if (!worker->listens || worker->spot_notice || is_stale || worker->longest_silence_ms >= pool->lost_after_ms)
+        return;
+    ARRAY_EACH(task, &worker->tasks)
+        if (!pool->job_timeout_ms || world->now < task->began_at + pool->job_timeout_ms)
+            fake_fail(world, "promise 2: %s is released while it runs job %zu", vm->instance.id, task->job);
+}
+
+void promises_check_fleet(struct world *world)
+{
+    ARRAY_EACH(each, &world->vms) {
+        const struct vm *vm = *each;
+
+        if (vm_costs_money(vm) && !vm->unknowable_for && !promises_record_of(world, vm) && promises_is_ours(world, vm))
+            fake_fail(world, "promise 3: %s (%s) is %s and is not counted", vm->instance.name, vm->instance.id,
+                      instance_state_name(vm->instance.state));
+    }
+}

@@ -1,0 +1,50 @@
+/* The promises of docs/reliability.md, checked against what truly is and not against the controller's books.
+ * Every exception that is made here is stated there. */
+#pragma once
+
+#include "tests/unit/world/cloud.h"
+#include "tests/unit/world/network.h"
+
+struct fake_daemon;
+
+struct heard {
+    const char *subject; /* a pool's demand, or a provider's quotas */
+    const struct fake_daemon *daemon;
+    int64_t began_at; /* of the latest reading to reach the daemon; 0 if that failed */
+};
+
+struct unexplained {
+    const char *pool;
+    int64_t since;
+};
+
+struct audit {
+    double cost; /* of the machines that a leader could know of */
+    struct {
+        ARRAY(struct heard);
+    } heard;
+    struct {
+        ARRAY(struct unexplained);
+    } waits;
+};
+
+/* Something has happened after which only listings can tell that the machine runs. */
+void promises_excuse(struct vm *vm);
+void promises_count_cost(struct world *world, int64_t ms);
+void promises_note_reading(struct world *world, const struct fake_daemon *daemon, const struct errand *errand);
+void promises_note_commit(struct world *world, const struct snapshot *snapshot);
+
+/* After a call has reached its cloud. */
+void promises_check_launch(struct world *world, const struct trip *trip);
+/* Before a start, a stop or a destroy takes effect. */
+void promises_check_touch(struct world *world, const struct vm *vm, const struct errand *errand);
+void promises_check_release(struct world *world, const struct vm *vm, const struct errand *errand);
+/* As soon as a plan is made. */
+void promises_check_plan(struct world *world, const struct config *config, const struct snapshot *snapshot,
+                         const struct plan *plan);
+/* After every step. */
+void promises_check_fleet(struct world *world);
+
+/* The present record of a machine, or NULL. */
+const struct machine *promises_record_of(const struct world *world, const struct vm *vm);
+bool promises_is_ours(const struct world *world, const struct vm *vm);

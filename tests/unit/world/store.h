@@ -1,0 +1,72 @@
+/* The database: what controller/store does for the leader, and what its SQL functions do for workers and clients.
+ * Times are the database's. Every text in it comes from fake_text. */
+#pragma once
+
+#include "controller/planner/plan.h"
+
+struct world;
+
+enum fake_job_state { JOB_IS_WAITING, JOB_IS_RUNNING, JOB_IS_DONE, JOB_IS_FAILED, JOB_IS_CANCELLED };
+
+struct fake_job {
+    const char *pool;
+    int64_t slots, run_ms, run_at, max_attempts;
+    enum fake_job_state state;
+    int64_t attempts, attempt, starts;
+    const char *listener, *machine;
+    int64_t started_at, renewed_at;
+};
+
+struct fake_jobs {
+    ARRAY(struct fake_job);
+};
+
+struct fake_listener {
+    struct listener row; /* its `machine` is set only in a snapshot */
+    const char *given_machine, *machine;
+    size_t failed_jobs[10];
+};
+
+struct fake_store {
+    struct installation installation;
+    struct memory memory;
+    struct machines machines;
+    struct {
+        ARRAY(struct fake_listener);
+    } listeners;
+    struct fake_jobs jobs;
+    double spent;
+    int64_t spent_in_month;
+};
+
+/* For the leader. */
+struct snapshot fake_store_read(struct world *world, TALLOC_CTX *arena);
+void fake_store_commit(struct world *world, const struct snapshot *snapshot, const struct plan *plan);
+void fake_store_watch_afresh(struct world *world, int64_t jump_ms);
+
+/* For whoever looks in, and for an operator. NULL if there is none. */
+struct machine *fake_store_machine(struct world *world, const char *name);
+struct pool_record *fake_store_pool(struct world *world, const char *name);
+
+/* A standby that will lack whatever is committed from now on, and its promotion. */
+struct fake_store fake_store_copy(struct world *world);
+void fake_store_promote(struct world *world, struct fake_store standby);
+
+/* For workers. A job is known by its index. */
+enum instruction { TOLD_TO_WORK, TOLD_TO_DRAIN, TOLD_EXPIRED };
+
+struct beat {
+    int64_t busy;
+    bool spot_notice;
+    const char *unhealthy;
+};
+
+const char *fake_register(struct world *world, const char *pool, const char *machine, int64_t slots);
+enum instruction fake_heartbeat(struct world *world, const char *listener, struct beat beat);
+/* False if the attempt is revoked. */
+bool fake_renew(struct world *world, size_t job, int64_t attempt);
+struct fake_job *fake_claim(struct world *world, const char *listener);
+void fake_finish(struct world *world, size_t job, int64_t attempt, bool ok);
+void fake_forget(struct world *world, const char *listener);
+void fake_fail_attempt(struct world *world, struct fake_job *job);
+int64_t fake_slots_held(const struct world *world, const char *listener);

@@ -1,0 +1,195 @@
+#include "common/number.h"
+#include "tests/unit/world/world.h"
+
+static const int64_t HEARTBEAT_MS = SECONDS(10);
+
+void fake_submit(struct world *world, const struct pool *pool, struct fake_job job)
+{
+    struct fake_jobs *jobs = pool->uses_queue ? &world->store.jobs : &world->broker.jobs;
+    bool wakes = pool->uses_queue && job.run_at <= fake_store_now(world);
+
+    job.pool = fake_text(world, pool->name);
+    ARRAY_EACH(other, jobs)
+        wakes &= other->pool != job.pool || other->state != JOB_IS_WAITING || other->run_at > fake_store_now(world);
+    *ARRAY_PUSH(world, jobs) = job;
+    if (wakes)
+        fake_daemons_notify(world);
+}
+
+bool fake_broker_read(struct world *world, struct errand *errand)
+{
+    const char *pool = fake_text(world, errand->pool->name);
+
+    if (fake_strikes(world, FAULT_UNKNOWN_DEMAND))
+        return error_set(&errand->failure, ERR_UNKNOWN_OUTCOME, "the broker does not answer");
+    errand->reading.running = world->broker.prefetched;
+    errand->reading.prefetched = world->broker.prefetched > 0;
+    ARRAY_EACH(job, &world->broker.jobs) {
+        errand->reading.waiting += job->pool == pool && job->state == JOB_IS_WAITING;
+        errand->reading.running += job->pool == pool && job->state == JOB_IS_RUNNING;
+    }
+    return true;
+}
+
+struct fake_worker fake_worker_for(struct world *world, const struct pool *pool, struct vm *vm, int64_t slots)
+{
+    return (struct fake_worker){
+        .vm = vm,
+        .pool = fake_text(world, pool->name),
+        .slots = slots,
+        .listens = pool->listeners,
+        .uses_queue = pool->uses_queue,
+        .starts_at = NEVER,
+    };
+}
+
+void fake_worker_power_on(struct world *world, struct fake_worker *worker, int64_t boot_ms)
+{
+    worker->starts_at = world->now + boot_ms;
+    worker->ready_at = worker->heard_at = worker->longest_silence_ms = 0;
+    worker->spot_notice = worker->fails_jobs = false;
+    worker->unhealthy = NULL;
+    *ARRAY_PUSH(world, &world->workers) = worker;
+}
+
+void fake_worker_kill(struct world *world, struct fake_worker *worker, int64_t restart_at)
+{
+    if (!worker->uses_queue)
+        ARRAY_EACH(task, &worker->tasks)
+            world->broker.jobs.items[task->job].state = JOB_IS_WAITING;
+    worker->tasks.count = 0;
+    worker->listener = NULL;
+    worker->may_work = worker->draining = false;
+    worker->peak = 0;
+    worker->starts_at = restart_at;
+}
+
+void fake_worker_power_off(struct world *world, struct fake_worker *worker)
+{
+    fake_worker_kill(world, worker, NEVER);
+    for (size_t i = 0; i < world->workers.count; i++)
+        if (world->workers.items[i] == worker)
+            world->workers.items[i] = world->workers.items[--world->workers.count];
+}
+
+static int64_t busy_slots(const struct fake_worker *worker)
+{
+    int64_t busy = 0;
+
+    ARRAY_EACH(task, &worker->tasks)
+        busy += task->slots;
+    return busy;
+}
+
+static void drop_task(struct fake_worker *worker, size_t index)
+{
+    worker->tasks.items[index] = worker->tasks.items[--worker->tasks.count];
+}
+
+static void send_heartbeat(struct world *world, struct fake_worker *worker)
+{
+    enum instruction instruction =
+        fake_heartbeat(world, worker->listener, (struct beat){ worker->peak, worker->spot_notice, worker->unhealthy });
+
+    for (size_t i = worker->tasks.count; worker->uses_queue && i-- > 0;)
+        if (!fake_renew(world, worker->tasks.items[i].job, worker->tasks.items[i].attempt))
+            drop_task(worker, i);
+    worker->peak = busy_slots(worker);
+    worker->heard_at = world->now;
+    /* All beat together, which spares the world steps. */
+    worker->heartbeat_at = world->now - world->now % HEARTBEAT_MS + HEARTBEAT_MS;
+    worker->draining |= instruction == TOLD_TO_DRAIN;
+    worker->may_work |= instruction == TOLD_TO_WORK;
+    if (instruction == TOLD_EXPIRED)
+        worker->listener = NULL;
+}
+
+static void converse(struct world *world, struct fake_worker *worker)
+{
+    if (worker->listener && fake_due(world, worker->heartbeat_at))
+        send_heartbeat(world, worker);
+    if (!worker->listener) {
+        const char *machine = worker->vm ? worker->vm->instance.name : NULL;
+
+        worker->listener = fake_register(world, worker->pool, machine, worker->slots);
+        worker->ready_at = worker->ready_at ? worker->ready_at : world->now;
+        fake_narrate(world, "a worker registers on %s", worker->vm ? worker->vm->instance.id : "a desk");
+        send_heartbeat(world, worker);
+    }
+    fake_due(world, worker->heartbeat_at);
+}
+
+static void finish_tasks(struct world *world, struct fake_worker *worker)
+{
+    for (size_t i = worker->tasks.count; i-- > 0;) {
+        const struct fake_task *task = &worker->tasks.items[i];
+
+        if (!fake_due(world, task->ends_at))
+            continue;
+        if (worker->uses_queue)
+            fake_finish(world, task->job, task->attempt, !worker->fails_jobs && !fake_strikes(world, FAULT_FAILED_JOB));
+        else
+            world->broker.jobs.items[task->job].state = JOB_IS_DONE;
+        drop_task(worker, i);
+    }
+}
+
+static struct fake_job *consume(struct world *world, const struct fake_worker *worker)
+{
+    ARRAY_EACH(job, &world->broker.jobs)
+        if (job->state == JOB_IS_WAITING && job->pool == worker->pool) {
+            job->state = JOB_IS_RUNNING;
+            return job;
+        }
+    return NULL;
+}
+
+static void take_jobs(struct world *world, struct fake_worker *worker)
+{
+    const struct fake_jobs *jobs = worker->uses_queue ? &world->store.jobs : &world->broker.jobs;
+    struct fake_job *job;
+
+    while (busy_slots(worker) < worker->slots &&
+           (job = worker->uses_queue ? fake_claim(world, worker->listener) : consume(world, worker))) {
+        int64_t ends_at = world->now + (worker->fails_jobs ? SECONDS(1) : job->run_ms);
+
+        job->starts++;
+        job->started_at = fake_store_now(world);
+        *ARRAY_PUSH(world, &worker->tasks) =
+            (struct fake_task){ (size_t)(job - jobs->items), job->slots, job->attempt, world->now, ends_at };
+        worker->peak = max_of(worker->peak, busy_slots(worker));
+        fake_due(world, ends_at);
+        fake_narrate(world, "job %td starts on %s", job - jobs->items, worker->vm ? worker->vm->instance.id : "a desk");
+    }
+}
+
+static void work(struct world *world, struct fake_worker *worker)
+{
+    bool in_touch = worker->listens && fake_due(world, worker->cut_off_until) && fake_store_is_up(world);
+
+    if (in_touch)
+        converse(world, worker);
+    if (worker->uses_queue && !in_touch)
+        return;
+    finish_tasks(world, worker);
+    if (!worker->draining && (worker->may_work || !worker->listens))
+        take_jobs(world, worker);
+    if (worker->draining && !worker->tasks.count && in_touch) {
+        fake_forget(world, worker->listener);
+        fake_daemons_notify(world);
+        fake_worker_kill(world, worker, NEVER);
+    }
+}
+
+void fake_workers_step(struct world *world)
+{
+    ARRAY_EACH(each, &world->workers) {
+        struct fake_worker *worker = *each;
+
+        if (worker->heard_at && fake_store_is_up(world))
+            worker->longest_silence_ms =
+                max_of(worker->longest_silence_ms, world->now - max_of(worker->heard_at, world->store_back_at));
+        if (fake_due(world, worker->starts_at))
+            work(world, worker);
+    }
+}

@@ -1,0 +1,48 @@
+/* Virtual workers, and the outside queue that some of them consume. */
+#pragma once
+
+#include "controller/reconciler/errand.h"
+#include "tests/unit/world/store.h"
+
+struct fake_broker {
+    struct fake_jobs jobs;
+    int64_t prefetched; /* beyond what runs, if it counts those as running too */
+};
+
+struct fake_task {
+    size_t job;
+    int64_t slots, attempt, began_at, ends_at;
+};
+
+struct fake_worker {
+    struct vm *vm; /* NULL for one under a desk */
+    const char *pool;
+    int64_t slots;
+    bool listens, uses_queue;
+
+    int64_t starts_at; /* NEVER once it has exited */
+    const char *listener;
+    int64_t heartbeat_at, peak;
+    bool may_work, draining;
+    struct {
+        ARRAY(struct fake_task);
+    } tasks;
+
+    int64_t cut_off_until; /* from the database */
+    bool spot_notice, fails_jobs;
+    const char *unhealthy;
+
+    int64_t ready_at, heard_at;
+    int64_t longest_silence_ms; /* in this run of its host, while the database was up */
+};
+
+struct fake_worker fake_worker_for(struct world *world, const struct pool *pool, struct vm *vm, int64_t slots);
+void fake_worker_power_on(struct world *world, struct fake_worker *worker, int64_t boot_ms);
+void fake_worker_power_off(struct world *world, struct fake_worker *worker);
+/* Its process dies with all that it runs, and does not leave. */
+void fake_worker_kill(struct world *world, struct fake_worker *worker, int64_t restart_at);
+void fake_workers_step(struct world *world);
+
+/* To the built-in queue or to the broker, whichever the pool reads. */
+void fake_submit(struct world *world, const struct pool *pool, struct fake_job job);
+bool fake_broker_read(struct world *world, struct errand *errand);
