@@ -4,6 +4,7 @@
 # make interop   runs the tests against third-party programs
 # make lint      runs the formatter's check and the linters
 # make bench     measures speed
+# make soak      runs the fault simulation; FIRST_SEED=n SEEDS=n choose its seeds, and SEEDS=1 tells all that happens
 # Those after the first install the Debian packages that they lack, and say so.
 
 VERSION := 0.1.0
@@ -35,7 +36,7 @@ TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(call sources,test
 C_FILES := $(sort $(shell find common controller demand policies providers tests worker -name '*.[ch]'))
 SHELL_FILES = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci scripts examples tests)
 
-.PHONY: all programs sanitized demo test interop bench lint format clean
+.PHONY: all programs sanitized demo test interop bench soak lint format clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -91,6 +92,13 @@ bench:
 	@scripts/packages install build run test interop
 	@$(MAKE) -s -j$(JOBS) programs
 	GPUSCALE_BUILD=$(BUILD) $(PYTHON) -m pytest -q -s tests/bench
+
+FIRST_SEED ?= 1
+SEEDS ?= 10000
+soak:
+	@scripts/packages install build test
+	@$(MAKE) -s -j$(JOBS) $(BUILD)/tests/tools/soak
+	@$(BUILD)/tests/tools/soak $(FIRST_SEED) $(SEEDS)
 
 lint:
 	@scripts/packages install build test lint

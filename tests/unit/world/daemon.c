@@ -51,10 +51,9 @@ static bool is_struck(struct world *world, struct fake_daemon *daemon)
 
 static void watch_afresh(struct world *world, struct fake_daemon *daemon)
 {
-    fake_store_watch_afresh(world, world->skew - daemon->skew);
+    fake_store_watch_afresh(world, daemon->reconnects ? 0 : world->skew - daemon->skew);
     daemon->skew = world->skew;
     daemon->reconnects = false;
-    daemon->wake_at = world->now;
 }
 
 static void stand_for_election(struct world *world, struct fake_daemon *daemon)
@@ -63,9 +62,9 @@ static void stand_for_election(struct world *world, struct fake_daemon *daemon)
         return;
     world->lock_holder = daemon;
     daemon->epoch = ++world->store.installation.epoch;
-    daemon->skew = world->skew;
+    daemon->reconnects = true;
+    daemon->wake_at = world->now;
     tracker_begin_epoch(daemon->tracker, daemon->epoch);
-    watch_afresh(world, daemon);
     fake_narrate(world, "daemon %td leads", daemon - world->daemons);
 }
 

@@ -52,6 +52,8 @@ static struct listener read_listener(const struct world *world, const struct fak
     ARRAY_EACH(machine, machines)
         if (machine->name == text_or(stored->machine, stored->given_machine))
             listener.machine = machine;
+    if (stored->machine && !listener.machine)
+        listener.unhealthy = "its machine is gone";
     return listener;
 }
 
@@ -213,21 +215,18 @@ void fake_store_watch_afresh(struct world *world, int64_t jump_ms)
     int64_t now = store->installation.watching_since = fake_store_now(world);
 
     if (store->installation.passed_at)
-        store->installation.passed_at = min_of(store->installation.passed_at + jump_ms, now);
+        store->installation.passed_at += jump_ms;
     ARRAY_EACH(row, &store->machines)
-        CLAMP_TIMES(now, &row->created_at, &row->changed_at, &row->requested_at, &row->acted_at, &row->seen_at,
-                    &row->running_at, &row->missed_at, &row->ready_at, &row->freed_at, &row->worked_at,
-                    &row->vacated_at, &row->noticed_at, &row->drain_asked_at);
-    ARRAY_EACH(stored, &store->listeners) {
-        struct listener *row = &stored->row;
-
-        CLAMP_TIMES(now, &row->registered_at, &row->heard_at, &row->worked_at, &row->busy_since, &row->unhealthy_since,
-                    &row->failing_since, &row->succeeded_at);
-    }
+        CLAMP_TIMES(now, &row->changed_at, &row->requested_at, &row->acted_at, &row->missed_at, &row->ready_at,
+                    &row->freed_at, &row->worked_at, &row->vacated_at);
+    ARRAY_EACH(listener, &store->listeners)
+        CLAMP_TIMES(now, &listener->row.heard_at, &listener->row.worked_at);
     ARRAY_EACH(row, &store->jobs)
         CLAMP_TIMES(now, &row->renewed_at);
-    ARRAY_EACH(row, &store->memory.rests)
+    ARRAY_EACH(row, &store->memory.rests) {
+        row->ends_at -= max_of(row->struck_at - now, 0);
         CLAMP_TIMES(now, &row->struck_at);
+    }
 }
 
 struct fake_store fake_store_copy(struct world *world)

@@ -78,7 +78,7 @@ static void arrive(struct world *world, struct vm *vm)
     if (vm->instance.state == INSTANCE_STARTING && vm->next_state != INSTANCE_RUNNING)
         vm->instance.failure = &late_stock_out;
     enter(world, vm, vm->next_state);
-    if (vm->instance.state == INSTANCE_RUNNING && !fake_strikes(world, FAULT_HUNG_BOOT))
+    if (vm->instance.state == INSTANCE_RUNNING && !(vm->worker.listens && fake_strikes(world, FAULT_HUNG_BOOT)))
         fake_worker_power_on(world, &vm->worker, vm->cloud->boot_ms);
 }
 

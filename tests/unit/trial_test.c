@@ -1,0 +1,39 @@
+/* A few seconds of the fault simulation. `make soak` runs more. */
+#include "tests/unit/testing.h"
+#include "tests/unit/trial/trial.h"
+
+static void the_promises_hold_through_storms_of_faults(void **state)
+{
+    (void)state;
+    for (unsigned seed = 1; seed <= 150; seed++) {
+        struct world *world = trial_run(seed, false);
+
+        if (world->failure)
+            fail_msg("%s: replay it with `make soak FIRST_SEED=%u SEEDS=1`", world->failure, seed);
+        talloc_free(world);
+    }
+}
+
+static void a_seed_replays_exactly(void **state)
+{
+    struct world *first = trial_run(7, false), *again = trial_run(7, false);
+
+    (void)state;
+    assert_true(first->events.count > 0 && first->tally.faults > 0);
+    assert_memory_equal(&first->tally, &again->tally, sizeof first->tally);
+    assert_int_equal(first->events.count, again->events.count);
+    for (size_t i = 0; i < first->events.count; i++)
+        assert_string_equal(first->events.items[i].message, again->events.items[i].message);
+    talloc_free(first);
+    talloc_free(again);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_promises_hold_through_storms_of_faults),
+        cmocka_unit_test(a_seed_replays_exactly),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
