@@ -75,7 +75,7 @@ static void hold_silent_herd(struct pass *pass, struct roster *roster)
     ARRAY_EACH(each, &roster->members) {
         const struct member *member = *each;
 
-        if (!member->crew.count || member->machine.state > MACHINE_DRAINING || member->machine.missed_at)
+        if (!member->crew.count || member->machine.state > MACHINE_DRAINING)
             continue;
         manned++;
         if (crew_is_silent(&member->crew)) {
@@ -109,10 +109,11 @@ static bool is_lost(struct pass *pass, const struct roster *roster, int64_t hear
            pass_due(pass, pass_deadline(pass, heard_at, max_of(pool->lost_after_ms, pool->listener_timeout_ms)));
 }
 
-/* Whether the provider has settled what became of the machine, and so of any listener that it had. */
-static bool has_just_ended(const struct member *member)
+/* Some of its listeners died with its duplicate. If none can have a job, all go, and the survivors register again. */
+static bool is_rid_of_twin(const struct pass *pass, const struct member *member)
 {
-    return !machine_is_present(&member->machine) && machine_is_present(member->was);
+    return member->was->has_twin && !member->machine.has_twin && !roster_has_consumers(pass, member->roster) &&
+           !member->crew.busy && member->crew.live == member->crew.count;
 }
 
 void crews_give_up(struct pass *pass)
@@ -122,11 +123,8 @@ void crews_give_up(struct pass *pass)
     ARRAY_EACH(listener, &pass->snapshot->listeners) {
         const struct member *host = host_of(pass, listener);
         const struct roster *roster = host ? host->roster : pass_roster(pass, listener->pool);
-        /* Of two machines with one name, the survivor's listeners register again. */
-        bool twin_is_gone = host && host->was->has_twin && !host->machine.has_twin;
 
-        if (is_lost(pass, roster, listener->heard_at) || twin_is_gone ||
-            (host && (has_just_ended(host) || host->machine.state == MACHINE_GONE)))
+        if (is_lost(pass, roster, listener->heard_at) || (host && (host->has_ended || is_rid_of_twin(pass, host))))
             *ARRAY_PUSH(pass->arena, &pass->plan.forgotten) = listener->id;
     }
     ARRAY_EACH(each, &pass->members) {

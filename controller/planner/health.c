@@ -61,7 +61,7 @@ static const char *dismissal(struct pass *pass, const struct member *member)
         return "its target has changed";
     if (machine_is_unsent(machine) && rest_in_force(pass, member->roster, way_of(member)))
         return "its target is resting";
-    if (machine->has_twin && member->crew.count && pass->snapshot->sources[member->roster->pool->index].count)
+    if (machine->has_twin && roster_has_consumers(pass, member->roster))
         return "its listeners cannot be told from those of its duplicate";
     return NULL;
 }

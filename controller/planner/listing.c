@@ -23,23 +23,29 @@ static void ended(struct pass *pass, struct member *member, const char *detail)
         rest_after_failure(pass, member, reason);
     }
     machine_move(machine, ON_ENDED, NULL, pass->now);
+    member->has_ended = true;
 }
 
-/* One listing that lacks a machine proves little: it may lag, or the machine may have slipped between two pages. */
+/* A launch may take until `settle` has passed to show. Until it has shown, a listing is silent on it. */
+static bool is_settling(const struct pass *pass, const struct member *member)
+{
+    const struct machine *machine = &member->machine;
+    int64_t last_launch_at = machine->state == MACHINE_RELEASING ? machine->changed_at : machine->acted_at;
+
+    return !machine->seen_at && pass->snapshot->providers[member->provider->index].listed_at <=
+                                    pass_deadline(pass, last_launch_at, member->provider->settle_ms);
+}
+
+/* One listing that lacks a machine proves little: the machine may have slipped between two pages. */
 static void absent(struct pass *pass, struct member *member, int64_t listed_at)
 {
     struct machine *machine = &member->machine;
-    bool releasing = machine->state == MACHINE_RELEASING;
-    int64_t last_launch_at = releasing ? machine->changed_at : machine->acted_at;
 
-    if (machine_is_unsent(machine) ||
-        (!machine->seen_at && listed_at <= pass_deadline(pass, last_launch_at, member->provider->settle_ms)))
+    if (machine_is_unsent(machine) || is_settling(pass, member))
         return;
-    if (releasing && machine->sends && !machine->parking)
-        ended(pass, member, NULL);
-    else if (!machine->missed_at)
+    if (!machine->missed_at)
         machine->missed_at = pass->now;
-    else if (listed_at > machine->missed_at && (!member->crew.live || releasing))
+    else if (listed_at > machine->missed_at && (!member->crew.live || machine->state == MACHINE_RELEASING))
         ended(pass, member, NULL);
 }
 
@@ -59,6 +65,7 @@ static void stopped(struct pass *pass, struct member *member, const struct insta
     if (machine->state == MACHINE_RELEASING && machine->parking && instance->state == INSTANCE_STOPPED) {
         member_tell(pass, member, EVENT_MACHINE_RELEASED, "is stopped");
         machine_move(machine, ON_STOPPED, NULL, pass->now);
+        member->has_ended = true;
     } else if (machine->state == MACHINE_PARKED) {
         machine->missed_at = 0;
     } else if (machine->running_at) {
@@ -98,7 +105,11 @@ static void present(struct pass *pass, struct member *member, const struct insta
 
     learn(&machine->id, instance->id);
     learn(&machine->address, instance->address);
-    if (!machine->seen_at && !(is_down && machine->resumed && machine_is_staying(machine)))
+    /* That it is stopped may be old news from before we started it. */
+    if (is_down && machine->resumed && !instance->failure &&
+        (machine_is_staying(machine) ? !machine->seen_at : is_settling(pass, member)))
+        return;
+    if (!machine->seen_at)
         machine->seen_at = pass->now;
     if (instance->preempted && machine->state <= MACHINE_DRAINING && (machine->running_at || !machine->resumed))
         member_preempt(pass, member);

@@ -140,6 +140,7 @@ struct need need_measure(struct pass *pass, struct roster *roster)
         read_sources(pass, roster, &tally, &need);
     roster->plan.running = tally.busy + need.unowned;
     need.running = roster->plan.running - tally.leaving;
+    roster->smallest_job = need.waiting.count ? need.waiting.items[need.waiting.count - 1].slots : 0;
     need.is_quiet = !roster->plan.running && !work_slots(&need.waiting);
     return need;
 }

@@ -26,6 +26,7 @@ struct member {
     struct crew crew;
     bool in_flight; /* a call about it has not ended */
     bool is_down;   /* this pass's listing is at least the second to show that it stopped running */
+    bool has_ended; /* this pass's listing confirms it gone or stopped, and its listeners with it */
     bool needed;    /* the pool would not have enough without it */
 };
 
@@ -46,6 +47,7 @@ struct roster {
         ARRAY(const struct queued_jobs *);
     } queued;
     int64_t just_begun;   /* slots that became busy too late for the sources to have seen it */
+    int64_t smallest_job; /* the slots of the smallest that waits; 0 if none does */
     int64_t succeeded_at; /* the latest success of any live listener that is not failing now */
     bool frozen;          /* paused or only observed: nothing is decided for it */
     bool herd_is_held;    /* most of it is silent, so the fault is probably not the machines' */

@@ -5,6 +5,7 @@
 #include "common/duration.h"
 #include "common/text.h"
 #include "controller/planner/conditions.h"
+#include "controller/planner/crew.h"
 #include "controller/planner/member.h"
 
 /* A duplicate's workers register under the original's name, where claim() must have been stopped first. */
@@ -16,7 +17,8 @@ static bool twin_may_be_busy(struct pass *pass, const struct member *twin)
         return false;
     if (original->was->state >= MACHINE_DRAINING)
         return original->crew.count > 0;
-    return !original->was->has_twin || original->crew.busy || original->crew.live < original->crew.count;
+    return !original->was->has_twin || roster_has_consumers(pass, twin->roster) || original->crew.busy ||
+           original->crew.live < original->crew.count;
 }
 
 /* Only a drain that the snapshot shows as committed counts: before that, a listener could still claim a job. */
@@ -30,7 +32,7 @@ static const char *reason_to_release(struct pass *pass, const struct member *mem
         return NULL;
     if (!member->crew.count)
         return machine->reason;
-    if (!member->crew.live && machine->missed_at && machine->running_at)
+    if (!member->crew.live && member->is_down)
         return "it no longer runs";
     if (pool->job_timeout_ms &&
         pass_due(pass, pass_deadline(pass, machine->changed_at, pool->job_timeout_ms + pool->listener_timeout_ms)))

@@ -79,6 +79,18 @@ static void keep_floor(const struct members *ranked, int64_t floor)
         }
 }
 
+/* In a full pool, a machine that is too small for any job that waits gives up its place, even as a spare. */
+static void make_way(const struct roster *roster, const struct members *ranked)
+{
+    struct member *last = NULL;
+
+    ARRAY_EACH(member, ranked)
+        if ((*member)->crew.slots && !(*member)->crew.busy && (*member)->crew.largest < roster->smallest_job)
+            last = *member;
+    if (last)
+        last->needed = false;
+}
+
 void shrink_pool(struct pass *pass, struct roster *roster, const struct members *ranked, const struct bounds *bounds,
                  int64_t grace_ms)
 {
@@ -87,9 +99,9 @@ void shrink_pool(struct pass *pass, struct roster *roster, const struct members 
     shrink_to_ceiling(pass, ranked, &bounds->ceiling);
     if (!roster->plan.demand_known)
         return;
-    /* A machine that is too small for the work that waits gives up its place, even below the floor. */
-    keep_floor(ranked, bounds->floor.machines - (roster_is_blocked(roster, CAUSE_MAX) &&
-                                                 (int64_t)ranked->count >= bounds->ceiling.machines));
+    keep_floor(ranked, bounds->floor.machines);
+    if (roster_is_blocked(roster, CAUSE_MAX) && (int64_t)ranked->count >= bounds->ceiling.machines)
+        make_way(roster, ranked);
     ARRAY_EACH(each, ranked) {
         struct member *member = *each;
 

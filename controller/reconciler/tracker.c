@@ -14,6 +14,7 @@ struct feed {
     struct errand *failed; /* the latest, if it did not */
     int64_t first_ms, began_ms, ended_ms;
     bool was_asked;
+    bool out_is_stale; /* it began before the feed was forgotten */
 };
 
 struct provider_feeds {
@@ -25,7 +26,7 @@ struct provider_feeds {
 
 struct tracker {
     const struct config *config;
-    int64_t epoch;
+    int64_t epoch, watching_since;
     int64_t filled_ms;                /* when the latest snapshot was */
     struct provider_feeds *providers; /* by provider_config.index; owns the readings */
     struct feed **sources;            /* by pool.index, and then like pool.demand */
@@ -69,13 +70,11 @@ static void feed_forget(struct feed *feed)
 {
     talloc_free(feed->good);
     talloc_free(feed->failed);
-    *feed = (struct feed){ .out = feed->out };
+    *feed = (struct feed){ .out = feed->out, .out_is_stale = feed->out != NULL };
 }
 
-void tracker_begin_epoch(struct tracker *tracker, int64_t epoch)
+static void forget_readings(struct tracker *tracker)
 {
-    tracker->epoch = epoch;
-    tracker_drop_outcomes(tracker);
     ARRAY_EACH(provider, &tracker->config->providers) {
         feed_forget(&tracker->providers[provider->index].listing);
         feed_forget(&tracker->providers[provider->index].quotas);
@@ -83,6 +82,13 @@ void tracker_begin_epoch(struct tracker *tracker, int64_t epoch)
     ARRAY_EACH(pool, &tracker->config->pools)
         for (size_t i = 0; i < pool->demand.count; i++)
             feed_forget(&tracker->sources[pool->index][i]);
+}
+
+void tracker_begin_epoch(struct tracker *tracker, int64_t epoch)
+{
+    tracker->epoch = epoch;
+    tracker_drop_outcomes(tracker);
+    forget_readings(tracker);
 }
 
 static const char *failure_of(const struct feed *feed)
@@ -143,6 +149,10 @@ void tracker_fill(struct tracker *tracker, TALLOC_CTX *arena, struct snapshot *s
     const struct config *config = tracker->config;
     int64_t shift = snapshot->now - now_ms;
 
+    /* The database's clock may have jumped, so a reading can no longer be placed among the stored times. */
+    if (tracker->watching_since != snapshot->installation.watching_since)
+        forget_readings(tracker);
+    tracker->watching_since = snapshot->installation.watching_since;
     tracker->filled_ms = now_ms;
     snapshot->providers = ARENA_ARRAY(arena, struct provider_view, config->providers.count);
     snapshot->sources = ARENA_ARRAY(arena, struct source_views, config->pools.count);
@@ -196,6 +206,7 @@ static struct errand *feed_ask(struct feed *feed, struct errand *errand, int64_t
         feed->first_ms = now_ms;
     feed->was_asked = true;
     feed->out = errand;
+    feed->out_is_stale = false;
     feed->began_ms = errand->began_ms = now_ms;
     return errand;
 }
@@ -324,7 +335,7 @@ bool tracker_receive(struct tracker *tracker, struct errand *errand, int64_t now
 
     if (feed)
         feed->out = NULL;
-    if (!feed || errand->epoch != tracker->epoch) {
+    if (!feed || feed->out_is_stale) {
         talloc_free(errand);
         return feed != NULL;
     }

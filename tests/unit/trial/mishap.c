@@ -32,7 +32,7 @@ static void kill_worker(struct storm *storm, struct vm *vm)
 
 static void sicken(struct storm *storm, struct vm *vm)
 {
-    if (up_to(storm, 2) == 1)
+    if (vm->worker.listens && up_to(storm, 2) == 1)
         vm->worker.unhealthy = "its GPU is gone";
     else
         vm->worker.fails_jobs = vm->worker.uses_queue;

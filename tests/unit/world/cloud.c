@@ -32,6 +32,16 @@ static struct vm *vm_named(const struct world *world, const char *name)
     return NULL;
 }
 
+static void name_instance(struct world *world, const struct pool *pool, const struct target *target, const char *name)
+{
+    struct vm *vm = vm_named(world, name);
+
+    if (!vm)
+        fake_vm_new(world, pool, target, name, NULL);
+    else if (!vm->token)
+        promises_excuse(vm); /* it may have been started while it had no name in the configuration */
+}
+
 void fake_clouds_configure(struct world *world)
 {
     ARRAY_EACH(provider, &world->config->providers)
@@ -39,8 +49,7 @@ void fake_clouds_configure(struct world *world)
     ARRAY_EACH(pool, &world->config->pools)
         ARRAY_EACH(target, &pool->targets)
             ARRAY_EACH(name, &target->spec.instances)
-                if (!vm_named(world, *name))
-                    fake_vm_new(world, pool, target, *name, NULL);
+                name_instance(world, pool, target, *name);
 }
 
 static double quota_used(const struct world *world, const struct fake_cloud *cloud)
@@ -81,11 +90,11 @@ static bool create(struct world *world, struct fake_cloud *cloud, struct errand 
 
     if (is_too_fast(world, cloud))
         return error_set(&errand->failure, ERR_THROTTLED, "slow down");
-    if (!vm || !cloud->idempotent || !text_equal(vm->token, errand->machine.token)) {
+    if (!vm || !cloud->idempotent || !text_equal(vm->create_token, errand->machine.token)) {
         if (!has_room(world, cloud, errand->target->spec.spot, errand))
             return false;
         vm = fake_vm_new(world, errand->pool, errand->target, errand->machine.name, errand->survey.mark.installation);
-        vm->token = fake_text(world, errand->machine.token);
+        vm->token = vm->create_token = fake_text(world, errand->machine.token);
         vm->instance.place = fake_text(world, errand->machine.place);
         fake_vm_start(world, vm);
     }
@@ -182,7 +191,7 @@ static bool list(struct world *world, struct fake_cloud *cloud, struct errand *e
             continue;
         if (!fake_strikes(world, FAULT_PARTIAL_LISTING))
             *ARRAY_PUSH(errand, &errand->listing) = instance;
-        else if (++(*vm)->times_missed > 1)
+        else if (++(*vm)->times_missed > 1 || instance.state > INSTANCE_RUNNING)
             promises_excuse(*vm);
     }
     return true;

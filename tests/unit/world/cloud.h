@@ -33,7 +33,9 @@ struct vm {
     struct fake_cloud *cloud;
     struct instance instance; /* as an up-to-date listing shows it */
     const char *token;        /* of the call that last started it; NULL if someone else did */
-    bool is_echo;             /* it was made by the network's copy of a request */
+    const char *create_token;
+    bool has_namesake;
+    bool is_echo; /* it was made by the network's copy of a request */
     double price;
     int64_t started_at;
     enum instance_state next_state;

@@ -141,9 +141,8 @@ static void check_forgotten(const struct review *review, const char *listener)
 
     ARRAY_EACH(each, &world->workers) {
         const struct fake_worker *worker = *each;
-        const struct pool_record *pool = fake_store_pool(world, worker->pool);
 
-        if (worker->listener == listener && worker->tasks.count && worker->longest_silence_ms < pool->lost_after_ms &&
+        if (worker->listener == listener && promises_protect(world, worker) &&
             !(worker->vm && worker->vm->unknowable_for))
             fake_fail(world, "promise 5: the busy worker of %s is declared dead",
                       worker->vm ? worker->vm->instance.id : "a desk");
@@ -179,7 +178,7 @@ static struct unexplained *wait_of(struct world *world, const char *pool)
 
     struct unexplained *wait = ARRAY_PUSH(world, &world->audit.waits);
 
-    *wait = (struct unexplained){ fake_text(world, pool), world->now };
+    *wait = (struct unexplained){ .pool = fake_text(world, pool) };
     return wait;
 }
 
@@ -190,8 +189,9 @@ static void check_reasons(const struct review *review, const struct pool_plan *p
     struct unexplained *wait = wait_of(world, pool->name);
     int64_t watched_ms = review->snapshot->now - review->snapshot->installation.watching_since;
 
-    if (is_explained(review, pool))
+    if (is_explained(review, pool) || world->now > wait->planned_at + 2 * review->config->interval_ms)
         wait->since = world->now;
+    wait->planned_at = world->now;
     if (pool->config && min_of(world->now - wait->since, watched_ms) > 4 * pool->config->listener_timeout_ms)
         fake_fail(world, "promise 8: work waits in pool %s, and the plan gives no reason", pool->name);
     for (size_t i = 0; i < review->snapshot->machines.count && !pool->blocked.count; i++) {

@@ -45,10 +45,17 @@ static bool bears_our_mark(const struct world *world, const struct vm *vm)
     return mark && (mark == installation->id || strings_contain(&installation->adopted, mark));
 }
 
+static bool record_may_be_lost(const struct world *world, const struct vm *vm)
+{
+    return world->commits_lost_at >= vm->started_at || vm->times_missed > 1;
+}
+
 /* An instance that is no longer named stays ours for as long as it runs because we started it. */
 bool promises_is_ours(const struct world *world, const struct vm *vm)
 {
-    return vm->instance.installation ? bears_our_mark(world, vm) : vm->token || is_named(world->config, vm);
+    if (vm->instance.installation)
+        return bears_our_mark(world, vm);
+    return is_named(world->config, vm) || (vm->token && !record_may_be_lost(world, vm));
 }
 
 const struct machine *promises_record_of(const struct world *world, const struct vm *vm)
@@ -74,9 +81,20 @@ static void check_one_machine(struct world *world, struct vm *vm, const struct t
             continue;
         if (!trip->is_echo && !(*other)->is_echo && world->commits_lost_at < (*other)->history.items[0].at - MINUTES(5))
             fake_fail(world, "promise 1: %s was bought twice", vm->instance.name);
+        vm->has_namesake = (*other)->has_namesake = true;
         promises_excuse(vm);
         promises_excuse(*other);
     }
+}
+
+/* The other half of settle is left for listings to lag by. */
+static bool is_unforeseeable(const struct world *world, const struct vm *vm, const struct trip *trip)
+{
+    const struct errand *errand = trip->errand;
+    bool ran_meanwhile = errand->call == CALL_START && vm->history.items[vm->history.count - 2].at > errand->began_ms;
+
+    return trip->is_echo || ran_meanwhile || errand->began_ms <= world->commits_lost_at ||
+           world->now - trip->sent_at > errand->provider->settle_ms / 2;
 }
 
 void promises_check_launch(struct world *world, const struct trip *trip)
@@ -94,10 +112,10 @@ void promises_check_launch(struct world *world, const struct trip *trip)
         vm->is_echo = trip->is_echo;
         if (errand->call == CALL_CREATE)
             check_one_machine(world, vm, trip);
-        /* Half of settle is left for listings to lag by. */
-        if (trip->is_echo || world->now - trip->sent_at > errand->provider->settle_ms / 2 ||
-            errand->began_ms <= world->commits_lost_at)
+        if (is_unforeseeable(world, vm, trip)) {
             promises_excuse(vm);
+            vm->token = errand->call == CALL_START ? NULL : vm->token;
+        }
     }
 }
 
@@ -109,17 +127,40 @@ void promises_check_touch(struct world *world, const struct vm *vm, const struct
         fake_fail(world, "promise 6: %s is not named, and we did not start it", vm->instance.name);
 }
 
+/* The store has lost track of the task, by a fault that an exception names. */
+static bool is_orphaned(const struct world *world, const struct vm *vm, const struct fake_task *task)
+{
+    const struct fake_job *job = vm->worker.uses_queue ? &world->store.jobs.items[task->job] : NULL;
+
+    if (!record_may_be_lost(world, vm) && !vm->has_namesake)
+        return false;
+    if (job)
+        return job->state != JOB_IS_RUNNING || job->attempt != task->attempt;
+    ARRAY_EACH(listener, &world->store.listeners)
+        if (listener->row.id == vm->worker.listener)
+            return false;
+    return true;
+}
+
+bool promises_protect(struct world *world, const struct fake_worker *worker)
+{
+    const struct pool_record *pool = fake_store_pool(world, worker->pool);
+
+    if (!worker->listens || worker->spot_notice || !pool || worker->longest_silence_ms >= pool->lost_after_ms)
+        return false;
+    ARRAY_EACH(task, &worker->tasks)
+        if (!(worker->vm && is_orphaned(world, worker->vm, task)) &&
+            (!pool->job_timeout_ms || world->now < task->began_at + pool->job_timeout_ms))
+            return true;
+    return false;
+}
+
 void promises_check_release(struct world *world, const struct vm *vm, const struct errand *errand)
 {
-    const struct fake_worker *worker = &vm->worker;
-    const struct pool_record *pool = fake_store_pool(world, worker->pool);
     bool is_stale = errand->began_ms < vm->started_at || errand->began_ms <= world->commits_lost_at;
 
-    if (!worker->listens || worker->spot_notice || is_stale || worker->longest_silence_ms >= pool->lost_after_ms)
-        return;
-    ARRAY_EACH(task, &worker->tasks)
-        if (!pool->job_timeout_ms || world->now < task->began_at + pool->job_timeout_ms)
-            fake_fail(world, "promise 2: %s is released while it runs job %zu", vm->instance.id, task->job);
+    if (!is_stale && promises_protect(world, &vm->worker))
+        fake_fail(world, "promise 2: %s is released while it runs a job", vm->instance.id);
 }
 
 void promises_check_fleet(struct world *world)

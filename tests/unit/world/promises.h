@@ -15,7 +15,7 @@ struct heard {
 
 struct unexplained {
     const char *pool;
-    int64_t since;
+    int64_t since, planned_at;
 };
 
 struct audit {
@@ -45,6 +45,8 @@ void promises_check_plan(struct world *world, const struct config *config, const
 /* After every step. */
 void promises_check_fleet(struct world *world);
 
+/* It runs a job that no exception allows to be interrupted. */
+bool promises_protect(struct world *world, const struct fake_worker *worker);
 /* The present record of a machine, or NULL. */
 const struct machine *promises_record_of(const struct world *world, const struct vm *vm);
 bool promises_is_ours(const struct world *world, const struct vm *vm);
