@@ -28,6 +28,7 @@ CREATE INDEX jobs_by_size ON gpuscale.jobs (pool, slots, run_at) WHERE state = '
 CREATE INDEX jobs_running ON gpuscale.jobs (listener) WHERE state = 'running';
 CREATE INDEX jobs_by_attempt ON gpuscale.jobs (attempt) WHERE attempt IS NOT NULL;
 CREATE INDEX jobs_finished ON gpuscale.jobs (pool, finished_at) WHERE finished_at IS NOT NULL;
+CREATE INDEX jobs_to_prune ON gpuscale.jobs (finished_at) WHERE finished_at IS NOT NULL;
 
 CREATE FUNCTION gpuscale.refuse(message text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN

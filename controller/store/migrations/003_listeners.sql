@@ -5,6 +5,18 @@ CREATE FUNCTION gpuscale.machine_called(given text) RETURNS text LANGUAGE sql ST
     ORDER BY m.state = 'gone', m.name <> given LIMIT 1
 $$;
 
+-- Listeners as the planner sees them. A read-only role may call no function, so machine_called is spelled out.
+CREATE VIEW gpuscale.listening AS
+    SELECT l.id, l.pool, l.name, l.slots, greatest(l.busy, held.slots) AS busy, l.registered_at, l.heard_at,
+           l.worked_at, l.busy_since, l.spot_notice, l.unhealthy, l.unhealthy_since,
+           cardinality(l.failed_jobs) AS failures, l.failing_since, l.succeeded_at,
+           coalesce(l.machine, (SELECT m.name FROM gpuscale.machines m
+                                WHERE m.name = l.given_machine OR m.id = l.given_machine
+                                ORDER BY m.state = 'gone', m.name <> l.given_machine LIMIT 1)) AS machine
+    FROM gpuscale.listeners l
+    LEFT JOIN (SELECT listener, sum(slots) AS slots FROM gpuscale.jobs WHERE state = 'running' GROUP BY listener) held
+        ON held.listener = l.id;
+
 -- Ends running attempts: each job waits again, or fails if that was its last. A spot reclaim uses none up.
 CREATE FUNCTION gpuscale.fail_attempts(ids bigint[], why text, reported boolean) RETURNS void LANGUAGE sql AS $$
     UPDATE gpuscale.jobs j

@@ -1,0 +1,150 @@
+#include "controller/reconciler/daemon.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/file.h"
+#include "common/log.h"
+#include "controller/reconciler/reconciler.h"
+#include "controller/reconciler/reload.h"
+
+/* A call that is cut off leaves its machine unknown, which can hold up the next leader for `settle`. */
+static const int64_t PATIENCE_FOR_CALLS_MS = SECONDS(5), PATIENCE_FOR_READINGS_MS = 500;
+
+/* A configuration and its links. It is an arena, which owns both unless this is the first. */
+struct generation {
+    const struct config *config;
+    const struct links *links;
+};
+
+struct daemon {
+    int wake, signals;
+    struct leader *leader;
+    struct runner *runner;
+    struct reconciler *reconciler;
+    struct generation *current;
+    struct {
+        ARRAY(struct generation *);
+    } retired; /* errands are still out under these */
+    bool stopping;
+};
+
+static void free_retired(struct daemon *daemon)
+{
+    for (size_t i = daemon->retired.count; i-- > 0;)
+        if (!runner_load(daemon->runner, daemon->retired.items[i]->config).errands) {
+            talloc_free(daemon->retired.items[i]);
+            daemon->retired.items[i] = daemon->retired.items[--daemon->retired.count];
+        }
+}
+
+static void reload(struct daemon *daemon)
+{
+    struct generation *next = ARENA_NEW(daemon, struct generation);
+    struct error err;
+
+    next->config = reload_config(next, daemon->current->config, &err);
+    if (!next->config) {
+        error_wrap(&err, "the old configuration stays in force");
+        reconciler_tell(daemon->reconciler, EVENT_CONFIG_REFUSED, err.text);
+        talloc_free(next);
+        return;
+    }
+    next->links = links_open(next, next->config, daemon->leader);
+    *ARRAY_PUSH(daemon, &daemon->retired) = daemon->current;
+    daemon->current = next;
+    reconciler_reconfigure(daemon->reconciler, next->config, next->links);
+    reconciler_tell(daemon->reconciler, EVENT_CONFIG_RELOADED, arena_printf(next, "read %s again", next->config->path));
+}
+
+static void await(struct daemon *daemon, int socket, int64_t until_ms)
+{
+    struct pollfd watched[] = {
+        { .fd = daemon->wake, .events = POLLIN },
+        { .fd = daemon->signals, .events = POLLIN },
+        { .fd = socket, .events = POLLIN },
+    };
+    struct signalfd_siginfo signal;
+    eventfd_t ignored;
+
+    poll(watched, COUNT_OF(watched), clock_ms_until(until_ms));
+    if (watched[0].revents)
+        eventfd_read(daemon->wake, &ignored);
+    if (!watched[1].revents || read(daemon->signals, &signal, sizeof signal) != sizeof signal || daemon->stopping)
+        return;
+    if (signal.ssi_signo == SIGHUP)
+        reload(daemon);
+    else
+        daemon->stopping = true;
+}
+
+/* The next leader finds what these calls did in its first listing. */
+static bool await_errands(struct daemon *daemon)
+{
+    int64_t began_ms = clock_monotonic_ms();
+
+    for (;;) {
+        for (struct errand *errand; (errand = runner_collect(daemon->runner));)
+            talloc_free(errand);
+
+        struct runner_load load = runner_load(daemon->runner, NULL);
+        int64_t until_ms = began_ms + (load.calls ? PATIENCE_FOR_CALLS_MS : PATIENCE_FOR_READINGS_MS);
+
+        if (!load.errands || clock_monotonic_ms() >= until_ms)
+            return !load.errands;
+        await(daemon, -1, until_ms);
+    }
+}
+
+/* Before any thread starts, so that all of them inherit the mask. */
+static int catch_signals(void)
+{
+    sigset_t caught;
+
+    sigemptyset(&caught);
+    sigaddset(&caught, SIGHUP);
+    sigaddset(&caught, SIGINT);
+    sigaddset(&caught, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &caught, NULL);
+    return signalfd(-1, &caught, SFD_CLOEXEC);
+}
+
+bool daemon_run(const struct config *config, bool *out_is_clean, struct error *err)
+{
+    int signals = catch_signals(), wake = eventfd(0, EFD_CLOEXEC);
+
+    *out_is_clean = true;
+    if (signals < 0 || wake < 0)
+        return error_from_errno(err, "starting");
+
+    struct daemon *daemon = ARENA_NEW(NULL, struct daemon);
+    struct generation *first = ARENA_NEW(daemon, struct generation);
+    bool ok = true;
+
+    log_info("gpuscale %s runs cluster %s from %s", GPUSCALE_VERSION, config->cluster, config->path);
+    *daemon = (struct daemon){ .wake = wake, .signals = signals, .leader = leader_start(config, wake), .current = first };
+    *first = (struct generation){ config, links_open(first, config, daemon->leader) };
+    daemon->runner = runner_new(daemon, wake);
+    daemon->reconciler = reconciler_new(daemon, config, first->links, daemon->leader, daemon->runner);
+    while (!daemon->stopping && (ok = leader_is_viable(daemon->leader, err))) {
+        int64_t next_ms = reconciler_step(daemon->reconciler);
+
+        free_retired(daemon);
+        await(daemon, reconciler_socket(daemon->reconciler), next_ms);
+    }
+
+    daemon->stopping = true;
+    *out_is_clean = await_errands(daemon);
+    *out_is_clean &= leader_stop(daemon->leader);
+    if (ok)
+        log_info("stopped; the machines keep running");
+    if (*out_is_clean) {
+        talloc_free(daemon->leader);
+        talloc_free(daemon);
+    }
+    return ok;
+}

@@ -1,0 +1,99 @@
+#include "controller/reconciler/dry_run.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "common/clock.h"
+#include "common/file.h"
+#include "common/random.h"
+#include "controller/reconciler/runner.h"
+#include "controller/store/database.h"
+#include "controller/store/load.h"
+#include "controller/store/schema.h"
+
+bool dry_run_load(TALLOC_CTX *arena, const struct config *config, struct snapshot *out, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
+
+    *out = (struct snapshot){ .now = clock_wall_ms(), .installation = { .id = "000000000000" } };
+    random_fill(out->seed, sizeof out->seed);
+    if (database_is_unborn(config))
+        return true;
+
+    struct pg *pg = database_hold(arena, config, err) ? database_connect(scratch, config, PG_ANY_SERVER, err) : NULL;
+
+    if (!pg)
+        return false;
+    return schema_require(pg, err) ? store_load(pg, arena, config, out, err) : err->cls == ERR_NOT_FOUND;
+}
+
+void dry_run_errands(const struct config *config, const struct errands *errands)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    SCOPED(fd) int wake = eventfd(0, EFD_CLOEXEC);
+    const struct links *links = links_open(arena, config, NULL);
+    struct runner *runner = runner_new(arena, wake);
+    eventfd_t ignored;
+
+    ARRAY_EACH(errand, errands)
+        runner_start(runner, links, *errand);
+    while (runner_load(runner, NULL).errands)
+        if (!runner_collect(runner))
+            eventfd_read(wake, &ignored);
+}
+
+static struct errands list_readings(TALLOC_CTX *arena, const struct config *config, const struct snapshot *snapshot)
+{
+    const struct installation *installation = &snapshot->installation;
+    const struct machine **machines = ARENA_ARRAY(arena, const struct machine *, snapshot->machines.count);
+    struct errands errands = { 0 };
+
+    for (size_t i = 0; i < snapshot->machines.count; i++)
+        machines[i] = &snapshot->machines.items[i];
+    ARRAY_EACH(provider, &config->providers) {
+        *ARRAY_PUSH(arena, &errands) =
+            errand_for_listing(config, installation, provider, machines, snapshot->machines.count);
+        if (provider->type->quotas)
+            *ARRAY_PUSH(arena, &errands) = errand_for_quotas(config, installation, provider);
+    }
+    ARRAY_EACH(pool, &config->pools)
+        ARRAY_EACH(demand, &pool->demand)
+            if (demand->type->read)
+                *ARRAY_PUSH(arena, &errands) = errand_for_demand(config, installation, pool, demand);
+    return errands;
+}
+
+static void enter_reading(TALLOC_CTX *arena, struct snapshot *snapshot, const struct errand *errand)
+{
+    const char *failure = errand->ok ? NULL : errand->failure.text;
+    struct provider_view *view = errand->provider ? &snapshot->providers[errand->provider->index] : NULL;
+
+    if (!view) {
+        *ARRAY_PUSH(arena, &snapshot->sources[errand->pool->index]) =
+            (struct source_view){ errand->demand->type->name, errand->ok, errand->reading, snapshot->now, failure };
+    } else if (errand->kind == ERRAND_QUOTAS) {
+        view->quotas = errand->ok ? &errand->quotas : NULL;
+        view->quotas_read_at = snapshot->now;
+        view->quotas_failure = failure;
+    } else {
+        view->listing = errand->ok ? &errand->listing : NULL;
+        view->listed_at = view->asked_at = snapshot->now;
+        view->listing_is_new = view->quotas_tried = true;
+        view->failure = failure;
+    }
+}
+
+bool dry_run_snapshot(TALLOC_CTX *arena, const struct config *config, struct snapshot *out, struct error *err)
+{
+    if (!dry_run_load(arena, config, out, err))
+        return false;
+
+    struct errands errands = list_readings(arena, config, out);
+
+    dry_run_errands(config, &errands);
+    out->providers = ARENA_ARRAY(arena, struct provider_view, config->providers.count);
+    out->sources = ARENA_ARRAY(arena, struct source_views, config->pools.count);
+    ARRAY_EACH(errand, &errands)
+        enter_reading(arena, out, talloc_steal(arena, *errand));
+    return true;
+}

@@ -1,0 +1,11 @@
+/* A snapshot of the live world for a command that is not the leader. It takes no lock and writes nothing. */
+#pragma once
+
+#include "controller/reconciler/errand.h"
+
+/* A database with no schema reads as empty. A provider or a source that fails shows as such in the snapshot. */
+bool dry_run_snapshot(TALLOC_CTX *arena, const struct config *config, struct snapshot *out, struct error *err);
+/* The store's part alone. */
+bool dry_run_load(TALLOC_CTX *arena, const struct config *config, struct snapshot *out, struct error *err);
+/* Does the errands side by side, and waits for all of them. */
+void dry_run_errands(const struct config *config, const struct errands *errands);

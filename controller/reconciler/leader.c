@@ -1,0 +1,174 @@
+#include "controller/reconciler/leader.h"
+
+#include <limits.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "controller/store/election.h"
+
+enum { POLL_MS = 200, RECONNECT_MS = 500, STOP_PATIENCE_S = 2 };
+
+struct leader {
+    const struct config *config;
+    char name[HOST_NAME_MAX + 16];
+    pthread_t thread;
+    int wake, interrupt;
+
+    _Atomic int64_t epoch, deadline_ms, resigned_epoch;
+    atomic_bool stopping, gave_up;
+    struct error failure; /* the thread's latest; others may read it once gave_up is set */
+};
+
+int64_t leader_epoch(struct leader *leader)
+{
+    int64_t epoch = leader->epoch;
+
+    return clock_monotonic_ms() < leader->deadline_ms && epoch == leader->epoch && epoch != leader->resigned_epoch ? epoch
+                                                                                                                   : 0;
+}
+
+/* Returns early if another thread wants something, or if the server speaks unasked, as it does to end a session. */
+static void rest(struct leader *leader, const struct pg *pg, int64_t ms)
+{
+    struct pollfd watched[] = {
+        { .fd = leader->interrupt, .events = POLLIN },
+        { .fd = pg ? PQsocket(pg->connection) : -1, .events = POLLIN },
+    };
+    eventfd_t ignored;
+
+    if (poll(watched, COUNT_OF(watched), (int)ms) > 0 && watched[0].revents)
+        eventfd_read(leader->interrupt, &ignored);
+}
+
+/* The server counts `lease` from no earlier than when the heartbeat was sent. */
+static bool renew(struct leader *leader, struct pg *pg, struct error *err)
+{
+    int64_t sent_ms = clock_monotonic_ms(), lease_ms = leader->config->lease_ms;
+
+    if (!pg_script(pg, "SELECT", err))
+        return false;
+
+    bool had_lapsed = clock_monotonic_ms() >= leader->deadline_ms;
+
+    leader->deadline_ms = sent_ms + lease_ms - lease_ms / 10;
+    if (had_lapsed)
+        eventfd_write(leader->wake, 1);
+    return true;
+}
+
+static bool lead(struct leader *leader, struct pg *pg, int64_t epoch, struct error *err)
+{
+    bool ok = true;
+
+    leader->epoch = epoch;
+    while (!leader->stopping && leader->resigned_epoch != epoch && (ok = renew(leader, pg, err)))
+        rest(leader, pg, leader->config->lease_ms / 4);
+    leader->epoch = leader->deadline_ms = leader->resigned_epoch = 0;
+    eventfd_write(leader->wake, 1);
+    return ok;
+}
+
+/* One session, from standing by to the end of leading. The lock goes with it. */
+static bool serve(struct leader *leader, struct pg *pg, struct error *err)
+{
+    int64_t epoch = 0;
+
+    for (bool first = true; !leader->stopping; first = false) {
+        if (!election_try(pg, leader->config, leader->name, &epoch, err))
+            return false;
+        leader->failure.text[0] = '\0';
+        if (epoch)
+            return lead(leader, pg, epoch, err);
+        if (first)
+            log_info("standing by: another controller leads");
+        rest(leader, pg, POLL_MS);
+    }
+    return true;
+}
+
+static void *compete(void *argument)
+{
+    struct leader *leader = argument;
+
+    /* What is wrong from the start is the operator's to mend. What goes wrong later may pass, as in a failover. */
+    for (bool has_served = false; !leader->stopping && !leader->gave_up;) {
+        SCOPED(arena) TALLOC_CTX *session = arena_new(NULL);
+        struct error err;
+        struct pg *pg = election_connect(session, leader->config, &err);
+
+        if (pg && serve(leader, pg, &err)) {
+            has_served = true;
+            continue;
+        }
+
+        bool is_passing = err.cls == ERR_UNREACHABLE || err.cls == ERR_UNKNOWN_OUTCOME || err.cls == ERR_THROTTLED;
+
+        has_served |= pg && is_passing;
+        if ((is_passing || has_served) && !text_equal(err.text, leader->failure.text))
+            log_error("%s; trying again", err.text);
+        leader->failure = err;
+        leader->gave_up = !is_passing && !has_served;
+        talloc_free(pg);
+        if (!leader->gave_up)
+            rest(leader, NULL, RECONNECT_MS);
+    }
+    eventfd_write(leader->wake, 1);
+    return NULL;
+}
+
+struct leader *leader_start(const struct config *config, int wake)
+{
+    struct leader *leader = ARENA_NEW(NULL, struct leader);
+    char host[HOST_NAME_MAX + 1] = "";
+
+    gethostname(host, sizeof host);
+    snprintf(leader->name, sizeof leader->name, "%s:%d", host, getpid());
+    leader->config = config;
+    leader->wake = wake;
+    leader->interrupt = eventfd(0, EFD_CLOEXEC);
+    if (leader->interrupt < 0 || pthread_create(&leader->thread, NULL, compete, leader) != 0)
+        abort();
+    return leader;
+}
+
+bool leader_stop(struct leader *leader)
+{
+    struct timespec deadline;
+
+    leader->stopping = true;
+    eventfd_write(leader->interrupt, 1);
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += STOP_PATIENCE_S;
+    if (pthread_timedjoin_np(leader->thread, NULL, &deadline) != 0)
+        return false;
+    close(leader->interrupt);
+    return true;
+}
+
+void leader_resign(struct leader *leader, int64_t epoch)
+{
+    leader->resigned_epoch = epoch;
+    eventfd_write(leader->interrupt, 1);
+}
+
+bool leader_is_viable(struct leader *leader, struct error *err)
+{
+    if (!leader->gave_up)
+        return true;
+    *err = leader->failure;
+    return false;
+}
+
+const char *leader_name(const struct leader *leader)
+{
+    return leader->name;
+}

@@ -1,0 +1,21 @@
+/* The thread that competes for the lock and keeps it. Its functions may be called from any thread. */
+#pragma once
+
+#include "common/error.h"
+#include "controller/config/config.h"
+
+struct leader;
+
+/* `wake` is an eventfd, signalled whenever an answer below may have changed. The configuration must outlive it. */
+struct leader *leader_start(const struct config *config, int wake);
+/* Gives up the lock, after which talloc_free may free the leader. False if its thread is stuck in a call. */
+bool leader_stop(struct leader *leader);
+
+/* The epoch that we lead, or 0. It is 0 from the moment that the server may have ended our session. */
+int64_t leader_epoch(struct leader *leader);
+/* Gives up the lock if we still lead that epoch, and competes again. */
+void leader_resign(struct leader *leader, int64_t epoch);
+/* False, with the reason, once it has given up for good. */
+bool leader_is_viable(struct leader *leader, struct error *err);
+/* This process, as "HOST:PID". */
+const char *leader_name(const struct leader *leader);

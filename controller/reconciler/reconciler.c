@@ -1,0 +1,265 @@
+#include "controller/reconciler/reconciler.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/log.h"
+#include "common/number.h"
+#include "common/random.h"
+#include "common/text.h"
+#include "controller/reconciler/tracker.h"
+#include "controller/store/commit.h"
+#include "controller/store/load.h"
+#include "controller/store/upkeep.h"
+
+enum { RETRY_MS = 500, QUICKEST_POLL_MS = 100, CLOCK_SLACK_MS = 1000 };
+
+/* The database's clock less the monotonic one lies between these. */
+struct clock_offset {
+    int64_t least_ms, most_ms;
+};
+
+struct reconciler {
+    const struct config *config;
+    const struct links *links;
+    struct leader *leader;
+    struct runner *runner;
+    struct tracker *tracker;
+
+    int64_t epoch; /* the latest that we led */
+    struct pg *store;
+    struct clock_offset offset; /* zeros until this connection has given one */
+    struct error failure;       /* the latest that was logged */
+    struct {
+        ARRAY(struct event);
+    } untold;
+
+    int64_t pass_at_ms, prune_at_ms;
+    int64_t rested_at_ms;  /* a notification brings no pass before this */
+    int64_t stirred_at_ms; /* when the queue last moved */
+    int64_t queued;        /* jobs, at the last pass */
+};
+
+struct reconciler *reconciler_new(TALLOC_CTX *owner, const struct config *config, const struct links *links,
+                                  struct leader *leader, struct runner *runner)
+{
+    struct reconciler *reconciler = ARENA_NEW(owner, struct reconciler);
+
+    *reconciler = (struct reconciler){ .config = config, .links = links, .leader = leader, .runner = runner };
+    reconciler->tracker = tracker_new(reconciler, config);
+    return reconciler;
+}
+
+void reconciler_reconfigure(struct reconciler *reconciler, const struct config *config, const struct links *links)
+{
+    reconciler->config = config;
+    reconciler->links = links;
+    reconciler->pass_at_ms = reconciler->prune_at_ms = 0;
+    tracker_reconfigure(reconciler->tracker, config);
+}
+
+static void log_event(const struct event *event)
+{
+    log_write(event_severity(event), "%s: %s", event->type->name, event->message);
+}
+
+void reconciler_tell(struct reconciler *reconciler, enum event_kind kind, const char *message)
+{
+    struct event event = { .type = &event_types[kind], .message = message };
+
+    if (!leader_epoch(reconciler->leader)) {
+        log_event(&event);
+        return;
+    }
+
+    struct event *kept = ARRAY_PUSH(reconciler, &reconciler->untold);
+
+    *kept = event;
+    kept->message = arena_strdup(reconciler->untold.items, message);
+    reconciler->pass_at_ms = 0;
+}
+
+/* How far the database's clock has jumped since the last snapshot; 0 if it has not. */
+static int64_t clock_jump(struct reconciler *reconciler, struct clock_offset offset)
+{
+    struct clock_offset last = reconciler->offset;
+    bool jumped = offset.least_ms > last.most_ms + CLOCK_SLACK_MS || offset.most_ms < last.least_ms - CLOCK_SLACK_MS;
+
+    reconciler->offset = offset;
+    return last.most_ms && jumped ? offset.least_ms - last.least_ms : 0;
+}
+
+static bool take_snapshot(struct reconciler *reconciler, TALLOC_CTX *arena, struct snapshot *out, struct error *err)
+{
+    for (;;) {
+        int64_t before_ms = clock_monotonic_ms();
+
+        *out = (struct snapshot){ 0 };
+        if (!store_load(reconciler->store, arena, reconciler->config, out, err))
+            return false;
+        if (out->installation.epoch != reconciler->epoch) {
+            leader_resign(reconciler->leader, reconciler->epoch);
+            return error_set(err, ERR_DENIED, "epoch %" PRId64 " is over", reconciler->epoch);
+        }
+
+        int64_t after_ms = clock_monotonic_ms();
+        int64_t jump_ms = clock_jump(reconciler, (struct clock_offset){ out->now - after_ms, out->now - before_ms });
+
+        if (!jump_ms) {
+            random_fill(out->seed, sizeof out->seed);
+            tracker_fill(reconciler->tracker, arena, out, after_ms);
+            return true;
+        }
+        log_warning("the database's clock jumped by %s, so time-outs start afresh", duration_format(llabs(jump_ms)).text);
+        if (!store_watch_afresh(reconciler->store, reconciler->epoch, jump_ms, err))
+            return false;
+    }
+}
+
+/* Only the first job of a burst notifies, so a queue that has just moved is polled closely for a while. */
+static int64_t poll_interval(struct reconciler *reconciler, const struct snapshot *snapshot, int64_t now_ms)
+{
+    int64_t queued = 0, interval_ms = reconciler->config->interval_ms;
+
+    ARRAY_EACH(jobs, &snapshot->queued)
+        queued += jobs->count;
+    if (queued != reconciler->queued)
+        reconciler->stirred_at_ms = now_ms;
+    reconciler->queued = queued;
+    return min_of(max_of((now_ms - reconciler->stirred_at_ms) / 2, QUICKEST_POLL_MS), interval_ms);
+}
+
+static void schedule_next(struct reconciler *reconciler, const struct snapshot *snapshot, int64_t wake_at,
+                          int64_t began_ms)
+{
+    int64_t now_ms = clock_monotonic_ms();
+
+    /* However busy the queue, watching it takes at most a third of the time. */
+    reconciler->rested_at_ms = now_ms + 2 * (now_ms - began_ms);
+    reconciler->pass_at_ms =
+        max_of(now_ms + poll_interval(reconciler, snapshot, now_ms),
+               min_of(reconciler->rested_at_ms, now_ms + reconciler->config->interval_ms));
+    if (wake_at != NEVER)
+        reconciler->pass_at_ms = min_of(reconciler->pass_at_ms, wake_at - reconciler->offset.least_ms);
+    reconciler->pass_at_ms = min_of(reconciler->pass_at_ms, tracker_wake_at(reconciler->tracker));
+}
+
+static bool make_pass(struct reconciler *reconciler, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    int64_t began_ms = clock_monotonic_ms();
+    struct snapshot snapshot;
+    bool requeued;
+
+    if (!take_snapshot(reconciler, arena, &snapshot, err))
+        return false;
+
+    struct plan plan = plan_make(arena, reconciler->config, &snapshot);
+
+    ARRAY_EACH(event, &reconciler->untold)
+        *ARRAY_PUSH(arena, &plan.events) = *event;
+    if (!store_commit(reconciler->store, &snapshot, &plan, &requeued, err)) {
+        tracker_drop_outcomes(reconciler->tracker);
+        return false;
+    }
+
+    ARRAY_EACH(event, &plan.events)
+        log_event(event);
+    TALLOC_FREE(reconciler->untold.items);
+    reconciler->untold.count = reconciler->untold.capacity = 0;
+
+    struct errands errands = tracker_dispatch(reconciler->tracker, arena, &snapshot, &plan, clock_monotonic_ms());
+
+    ARRAY_EACH(errand, &errands)
+        runner_start(reconciler->runner, reconciler->links, *errand);
+    schedule_next(reconciler, &snapshot, requeued ? snapshot.now : plan.wake_at, began_ms);
+    return true;
+}
+
+static bool prune_if_due(struct reconciler *reconciler, struct error *err)
+{
+    int64_t now_ms = clock_monotonic_ms(), retention_ms = reconciler->config->retention_ms;
+    bool more;
+
+    if (now_ms < reconciler->prune_at_ms)
+        return true;
+    if (!store_prune(reconciler->store, reconciler->epoch, retention_ms, &more, err))
+        return false;
+    reconciler->prune_at_ms = more ? now_ms : now_ms + min_of(retention_ms, MINUTES(5));
+    return true;
+}
+
+/* While we could not use the database, the workers probably could not either. */
+static bool connect_store(struct reconciler *reconciler, struct error *err)
+{
+    if (reconciler->store)
+        return true;
+    reconciler->offset = (struct clock_offset){ 0 };
+    reconciler->store = store_open(reconciler, reconciler->config, err);
+    return reconciler->store && store_watch_afresh(reconciler->store, reconciler->epoch, 0, err);
+}
+
+static void begin_epoch(struct reconciler *reconciler, int64_t epoch)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+
+    reconciler->epoch = epoch;
+    TALLOC_FREE(reconciler->store);
+    tracker_begin_epoch(reconciler->tracker, epoch);
+    reconciler_tell(reconciler, EVENT_LEADER_ELECTED,
+                    arena_printf(arena, "%s leads, in epoch %" PRId64, leader_name(reconciler->leader), epoch));
+}
+
+static void take_news(struct reconciler *reconciler)
+{
+    int64_t now_ms = clock_monotonic_ms();
+
+    for (struct errand *errand; (errand = runner_collect(reconciler->runner));)
+        if (tracker_receive(reconciler->tracker, errand, now_ms) && reconciler->store)
+            reconciler->pass_at_ms = now_ms;
+        else if (reconciler->store)
+            reconciler->pass_at_ms = min_of(reconciler->pass_at_ms, tracker_wake_at(reconciler->tracker));
+    if (reconciler->store && pg_notified(reconciler->store)) {
+        reconciler->stirred_at_ms = now_ms;
+        reconciler->pass_at_ms = min_of(reconciler->pass_at_ms, reconciler->rested_at_ms);
+    }
+    if (reconciler->store && !pg_usable(reconciler->store)) {
+        TALLOC_FREE(reconciler->store);
+        reconciler->pass_at_ms = now_ms;
+    }
+}
+
+int64_t reconciler_step(struct reconciler *reconciler)
+{
+    int64_t epoch = leader_epoch(reconciler->leader);
+    struct error err;
+
+    if (!epoch && reconciler->store) {
+        log_warning("this controller no longer leads");
+        TALLOC_FREE(reconciler->store);
+        reconciler->pass_at_ms = 0;
+    }
+    if (epoch && epoch != reconciler->epoch)
+        begin_epoch(reconciler, epoch);
+    take_news(reconciler);
+    if (!epoch || clock_monotonic_ms() < reconciler->pass_at_ms)
+        return epoch ? reconciler->pass_at_ms : NEVER;
+
+    if (connect_store(reconciler, &err) && make_pass(reconciler, &err) && prune_if_due(reconciler, &err)) {
+        reconciler->failure.text[0] = '\0';
+        take_news(reconciler); /* notifications that came during the pass are no longer on the socket */
+        return reconciler->pass_at_ms;
+    }
+    if (!text_equal(err.text, reconciler->failure.text))
+        log_error("a pass failed: %s", err.text);
+    reconciler->failure = err;
+    TALLOC_FREE(reconciler->store);
+    return reconciler->pass_at_ms = clock_monotonic_ms() + RETRY_MS;
+}
+
+int reconciler_socket(const struct reconciler *reconciler)
+{
+    return reconciler->store ? PQsocket(reconciler->store->connection) : -1;
+}

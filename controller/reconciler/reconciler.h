@@ -1,0 +1,19 @@
+/* The leader's passes: read a snapshot, plan, commit, and only then act. For the main thread alone. */
+#pragma once
+
+#include "controller/reconciler/runner.h"
+
+struct reconciler;
+
+struct reconciler *reconciler_new(TALLOC_CTX *owner, const struct config *config, const struct links *links,
+                                  struct leader *leader, struct runner *runner);
+/* The old configuration and links must last until the runner has nothing out under them. */
+void reconciler_reconfigure(struct reconciler *reconciler, const struct config *config, const struct links *links);
+/* Logs it on a standby; on the leader it is stored with the next pass. */
+void reconciler_tell(struct reconciler *reconciler, enum event_kind kind, const char *message);
+
+/* Takes in what has happened, and makes a pass if one is due. Returns when to call it again, by the monotonic clock,
+ * unless the wake eventfd or the socket below turns readable first. */
+int64_t reconciler_step(struct reconciler *reconciler);
+/* The store's, or -1. */
+int reconciler_socket(const struct reconciler *reconciler);

@@ -1,0 +1,56 @@
+#include "controller/reconciler/reload.h"
+
+#include "common/text.h"
+#include "controller/store/database.h"
+
+static const char *option_for_restart(const struct config *current, const struct config *next)
+{
+    if (!text_equal(current->cluster, next->cluster))
+        return "cluster";
+    if (!text_equal(current->database.source, next->database.source))
+        return "database";
+    if (current->lease_ms != next->lease_ms)
+        return "lease";
+    return current->session_pooler != next->session_pooler ? "session_pooler" : NULL;
+}
+
+static bool refuse_stranding(const struct config *current, const struct provider_config *dropped, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    struct pg *pg = database_connect(arena, current, PG_PRIMARY, err);
+    const PGresult *rows = pg ? pg_query(pg, arena,
+                                         "SELECT name FROM gpuscale.machines WHERE provider = $1 AND state <> 'gone' "
+                                         "AND NOT (borrowed AND state = 'parked') LIMIT 1",
+                                         PG_ARGUMENTS(dropped->name), err)
+                              : NULL;
+
+    if (!rows)
+        return error_wrap(err, "cannot tell whether provider %s still has machines", dropped->name);
+    return PQntuples(rows) == 0 ||
+           error_set(err, ERR_INVALID,
+                     "it would strand machines such as %s: keep provider %s (%s), without targets, until they are gone",
+                     pg_text(rows, 0, 0), dropped->name, dropped->scope);
+}
+
+const struct config *reload_config(TALLOC_CTX *arena, const struct config *current, struct error *err)
+{
+    struct problems problems;
+    const struct config *next = config_load(arena, current->path, &problems);
+
+    ARRAY_EACH(problem, &problems)
+        if (!problem->warning) {
+            error_set(err, ERR_INVALID, "%s", problem_format(arena, current->path, problem));
+            return NULL;
+        }
+    if (option_for_restart(current, next)) {
+        error_set(err, ERR_INVALID, "changing `%s` takes a restart", option_for_restart(current, next));
+        return NULL;
+    }
+    ARRAY_EACH(provider, &current->providers) {
+        const struct provider_config *kept = config_provider(next, provider->name);
+
+        if ((!kept || !text_equal(kept->scope, provider->scope)) && !refuse_stranding(current, provider, err))
+            return NULL;
+    }
+    return next;
+}

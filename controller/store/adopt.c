@@ -1,0 +1,46 @@
+#include "controller/store/adopt.h"
+
+#define CLAIM_DATABASE "cluster = $1, identity = (SELECT identity FROM gpuscale.this_database), epoch = epoch + 1"
+
+static bool wake_leader(struct pg *pg, struct error *err)
+{
+    return pg_script(pg, "NOTIFY gpuscale_fleet", err);
+}
+
+bool store_adopt_database(struct pg *pg, const char *cluster, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const PGresult *rows =
+        pg_query(pg, arena,
+                 "UPDATE gpuscale.installation SET " CLAIM_DATABASE " WHERE coalesce(cluster, $1) = $1 "
+                 "OR NOT EXISTS (SELECT FROM gpuscale.machines WHERE state <> 'gone' AND NOT borrowed) RETURNING id",
+                 PG_ARGUMENTS(cluster), err);
+
+    if (rows && PQntuples(rows) == 0)
+        return error_set(err, ERR_INVALID,
+                         "machines on record bear the old cluster's name: release them under that name first, or "
+                         "leave them to their own controller with `gpuscale adopt --fresh`");
+    return rows && wake_leader(pg, err);
+}
+
+bool store_adopt_installation(struct pg *pg, const char *installation, struct error *err)
+{
+    return pg_execute(pg,
+                      "UPDATE gpuscale.installation SET adopted = array_remove(adopted, $1) || $1, epoch = epoch + 1",
+                      PG_ARGUMENTS(installation), err) &&
+           wake_leader(pg, err);
+}
+
+bool store_start_afresh(struct pg *pg, const char *cluster, struct error *err)
+{
+    return pg_script(pg, "BEGIN", err) &&
+           pg_execute(pg,
+                      "UPDATE gpuscale.installation SET id = DEFAULT, adopted = DEFAULT, report = NULL, " CLAIM_DATABASE,
+                      PG_ARGUMENTS(cluster), err) &&
+           pg_script(pg,
+                     "SELECT gpuscale.forget_listeners(ARRAY(SELECT id FROM gpuscale.listeners),"
+                     "                                 'it was running when the database was copied');"
+                     "DELETE FROM gpuscale.machines; COMMIT",
+                     err) &&
+           wake_leader(pg, err);
+}

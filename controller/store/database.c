@@ -1,0 +1,51 @@
+#include "controller/store/database.h"
+
+#include "common/duration.h"
+#include "common/text.h"
+#include "controller/store/embedded.h"
+
+static const int64_t QUERY_TIMEOUT_MS = SECONDS(30);
+
+/* NULL unless the database is embedded. */
+static const char *embedded_folder(TALLOC_CTX *arena, const struct config *config)
+{
+    struct error ignored;
+    const char *folder = text_after(text_or(secret_read(arena, config->database, &ignored), ""), "embedded:");
+
+    return !folder || folder[0] == '/' ? folder : arena_printf(arena, "%s/%s", config->folder, folder);
+}
+
+bool database_hold(TALLOC_CTX *owner, const struct config *config, struct error *err)
+{
+    const char *folder = embedded_folder(owner, config);
+
+    return !folder || embedded_hold(owner, folder, err) || error_wrap(err, "the embedded database in %s", folder);
+}
+
+bool database_is_unborn(const struct config *config)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const char *folder = embedded_folder(arena, config);
+
+    return folder && !embedded_exists(folder);
+}
+
+char *database_conninfo(TALLOC_CTX *arena, const struct config *config, struct error *err)
+{
+    const char *folder = embedded_folder(arena, config);
+
+    return folder ? embedded_conninfo(arena, folder) : secret_read(arena, config->database, err);
+}
+
+struct pg *database_connect(TALLOC_CTX *owner, const struct config *config, enum pg_need need, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const char *conninfo = database_conninfo(arena, config, err), *folder = embedded_folder(arena, config);
+    struct pg *pg = conninfo ? pg_connect(owner, conninfo, need, QUERY_TIMEOUT_MS, err) : NULL;
+
+    if (!pg && folder && embedded_start(folder, err))
+        pg = pg_connect(owner, conninfo, need, QUERY_TIMEOUT_MS, err);
+    if (!pg)
+        error_wrap(err, "%s", folder ? "the embedded database" : "the database");
+    return pg;
+}

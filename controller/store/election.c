@@ -1,0 +1,84 @@
+#include "controller/store/election.h"
+
+#include <inttypes.h>
+
+#include "controller/store/database.h"
+#include "controller/store/schema.h"
+#include "controller/store/upkeep.h"
+
+/* libpq skips a standby with only "session is read-only", so the server is asked once more, to say what it is. */
+static void explain_standby(const struct config *config, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    struct error ignored;
+    struct pg *pg = database_connect(arena, config, PG_ANY_SERVER, &ignored);
+    const PGresult *rows =
+        pg ? pg_query(pg, arena, "SELECT current_setting('transaction_read_only')::boolean", PG_NO_ARGUMENTS, &ignored)
+           : NULL;
+
+    if (rows && pg_bool(rows, 0, 0))
+        error_set(err, ERR_UNSUPPORTED,
+                  "the database is a hot standby or read-only. A standby grants the leader's lock while the primary "
+                  "does too, so name the primary, or every host, in `database`");
+}
+
+/* Before any lock or SET, which a transaction pooler would pass on to its other clients. */
+static bool refuse_pooler(struct pg *pg, const struct config *config, struct error *err)
+{
+    const PGresult *rows = pg_query(pg, pg, "SELECT pg_backend_pid()", PG_NO_ARGUMENTS, err);
+
+    return rows && (config->session_pooler || pg_integer(rows, 0, 0) == PQbackendPID(pg->connection) ||
+                    error_set(err, ERR_UNSUPPORTED,
+                              "the database is behind a pooler such as PgBouncer. A transaction pooler can give the "
+                              "leader's lock to two controllers, so connect to Postgres itself; or, if it pools by "
+                              "session, set `session_pooler = true`"));
+}
+
+struct pg *election_connect(TALLOC_CTX *owner, const struct config *config, struct error *err)
+{
+    struct pg *pg = database_connect(owner, config, PG_PRIMARY, err);
+    enum schema_state state;
+
+    if (!pg) {
+        if (err->cls == ERR_UNREACHABLE)
+            explain_standby(config, err);
+        return NULL;
+    }
+
+    const char *settings = arena_printf(pg,
+                                        "SET idle_session_timeout = %" PRId64 ";"
+                                        "SET idle_in_transaction_session_timeout = %" PRId64 ";"
+                                        "SET tcp_user_timeout = %" PRId64 "; SET statement_timeout = 0;"
+                                        "SET client_connection_check_interval = 250",
+                                        config->lease_ms, config->lease_ms, config->lease_ms);
+
+    pg->timeout_ms = config->lease_ms;
+    if (!refuse_pooler(pg, config, err) || !pg_script(pg, settings, err) || !schema_inspect(pg, &state, err))
+        TALLOC_FREE(pg);
+    return pg;
+}
+
+/* A frozen leader may be in the middle of a commit, holding the row that the election must write. */
+static const char end_old_leader[] =
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+    "WHERE datname = current_database() AND usename = session_user AND application_name = '" LEADER_SESSION "'";
+
+bool election_try(struct pg *pg, const struct config *config, const char *candidate, int64_t *out_epoch,
+                  struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const PGresult *rows = pg_query(pg, arena, "SELECT pg_try_advisory_lock(" LOCK_SPACE ", 1)", PG_NO_ARGUMENTS, err);
+
+    *out_epoch = 0;
+    if (!rows || !pg_bool(rows, 0, 0))
+        return rows != NULL;
+    if (!pg_script(pg, end_old_leader, err) || !schema_migrate(pg, err))
+        return false;
+    rows = pg_query(pg, arena,
+                    "UPDATE gpuscale.installation SET epoch = epoch + 1, leader = $1, cluster = coalesce(cluster, $2) "
+                    "RETURNING epoch",
+                    PG_ARGUMENTS(candidate, config->cluster), err);
+    if (rows && PQntuples(rows) == 1)
+        *out_epoch = pg_integer(rows, 0, 0);
+    return *out_epoch || (rows && error_set(err, ERR_INVALID, "the table gpuscale.installation has lost its row"));
+}

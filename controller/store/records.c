@@ -1,0 +1,97 @@
+#include "controller/store/records.h"
+
+#include "controller/planner/machine.h"
+#include "controller/planner/memory.h"
+
+static const struct column machine_columns[] = {
+    { COLUMN(struct machine, name, TEXT) },
+    { COLUMN(struct machine, pool, TEXT) },
+    { COLUMN(struct machine, target, TEXT) },
+    { COLUMN(struct machine, provider, TEXT) },
+    { COLUMN(struct machine, scope, TEXT) },
+    { COLUMN(struct machine, place, TEXT) },
+    { COLUMN(struct machine, machine_type, TEXT) },
+    { COLUMN(struct machine, request, TEXT), .use = COLUMN_WRITE_ONCE },
+    { COLUMN(struct machine, fingerprint, TEXT) },
+    { COLUMN(struct machine, quota, TEXT) },
+    { COLUMN(struct machine, quota_units, NUMBER) },
+    { COLUMN(struct machine, price, NUMBER) },
+    { COLUMN(struct machine, slots, INTEGER) },
+    { COLUMN(struct machine, spot, BOOL) },
+    { COLUMN(struct machine, borrowed, BOOL) },
+    { COLUMN(struct machine, state, CHOICE), .choices = machine_state_names },
+    { COLUMN(struct machine, reason, TEXT) },
+    { COLUMN(struct machine, trouble, TEXT) },
+    { COLUMN(struct machine, token, TEXT) },
+    { COLUMN(struct machine, id, TEXT) },
+    { COLUMN(struct machine, address, TEXT) },
+    { COLUMN(struct machine, twin_of, TEXT) },
+    { COLUMN(struct machine, has_twin, BOOL) },
+    { COLUMN(struct machine, resumed, BOOL) },
+    { COLUMN(struct machine, parking, BOOL) },
+    { COLUMN(struct machine, preempted, BOOL) },
+    { COLUMN(struct machine, presumed_busy, BOOL) },
+    { COLUMN(struct machine, sends, INTEGER) },
+    { COLUMN(struct machine, tries, INTEGER) },
+    { COLUMN(struct machine, created_at, TIME) },
+    { COLUMN(struct machine, changed_at, TIME) },
+    { COLUMN(struct machine, requested_at, TIME) },
+    { COLUMN(struct machine, acted_at, TIME) },
+    { COLUMN(struct machine, seen_at, TIME) },
+    { COLUMN(struct machine, running_at, TIME) },
+    { COLUMN(struct machine, missed_at, TIME) },
+    { COLUMN(struct machine, ready_at, TIME) },
+    { COLUMN(struct machine, freed_at, TIME) },
+    { COLUMN(struct machine, worked_at, TIME), .use = COLUMN_READ_ONLY },
+    { COLUMN(struct machine, vacated_at, TIME), .use = COLUMN_READ_ONLY },
+    { COLUMN(struct machine, noticed_at, TIME), .use = COLUMN_READ_ONLY },
+    { COLUMN(struct machine, drain_asked_at, TIME), .use = COLUMN_READ_ONLY },
+    { 0 },
+};
+const struct table machine_table = { "machines", machine_columns, sizeof(struct machine) };
+
+static const struct column pool_columns[] = {
+    { COLUMN(struct pool_record, name, TEXT) },
+    { COLUMN(struct pool_record, most_slots, INTEGER) },
+    { "listener_timeout", offsetof(struct pool_record, listener_timeout_ms), .type = COLUMN_DURATION },
+    { "lost_after", offsetof(struct pool_record, lost_after_ms), .type = COLUMN_DURATION },
+    { "job_timeout", offsetof(struct pool_record, job_timeout_ms), .type = COLUMN_DURATION },
+    { COLUMN(struct pool_record, online, BOOL) },
+    { "boot_time", offsetof(struct pool_record, boot_ms), .type = COLUMN_DURATION },
+    { COLUMN(struct pool_record, learned, TEXT) },
+    { COLUMN(struct pool_record, paused_at, TIME), .use = COLUMN_READ_ONLY },
+    { COLUMN(struct pool_record, hold_machines, INTEGER), .use = COLUMN_READ_ONLY },
+    { COLUMN(struct pool_record, hold_until, TIME), .use = COLUMN_READ_ONLY },
+    { 0 },
+};
+const struct table pool_table = { "pools", pool_columns, sizeof(struct pool_record) };
+
+static const struct column rest_columns[] = {
+    { COLUMN(struct rest, key, TEXT) },
+    { COLUMN(struct rest, cause, CHOICE), .choices = cause_names },
+    { COLUMN(struct rest, reason, TEXT) },
+    { COLUMN(struct rest, strikes, INTEGER) },
+    { COLUMN(struct rest, struck_at, TIME) },
+    { COLUMN(struct rest, ends_at, TIME) },
+    { 0 },
+};
+const struct table rest_table = { "rests", rest_columns, sizeof(struct rest) };
+
+static const struct column known_quota_columns[] = {
+    { COLUMN(struct known_quota, key, TEXT) },
+    { COLUMN(struct known_quota, ceiling, NUMBER) },
+    { 0 },
+};
+const struct table known_quota_table = { "known_quotas", known_quota_columns, sizeof(struct known_quota) };
+
+static const struct column condition_columns[] = {
+    { COLUMN(struct condition, key, TEXT) },
+    { COLUMN(struct condition, name, TEXT) },
+    { COLUMN(struct condition, pool, TEXT) },
+    { COLUMN(struct condition, subject, TEXT) },
+    { COLUMN(struct condition, message, TEXT) },
+    { COLUMN(struct condition, since, TIME) },
+    { COLUMN(struct condition, told_at, TIME) },
+    { 0 },
+};
+const struct table condition_table = { "conditions", condition_columns, sizeof(struct condition) };

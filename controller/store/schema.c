@@ -1,0 +1,103 @@
+#include "controller/store/schema.h"
+
+#include <inttypes.h>
+
+#include "common/duration.h"
+
+EMBED(migration_1, "controller/store/migrations/001_fleet.sql");
+EMBED(migration_2, "controller/store/migrations/002_jobs.sql");
+EMBED(migration_3, "controller/store/migrations/003_listeners.sql");
+EMBED(grants, "controller/store/grants.sql");
+
+/* A released migration is never edited: a change is a new one at the end. */
+static const char *const migrations[] = { migration_1, migration_2, migration_3 };
+
+static char *quote_identifier(TALLOC_CTX *arena, const char *name)
+{
+    char *quoted = arena_strdup(arena, "\"");
+
+    for (; *name; name++)
+        arena_append(&quoted, "%s%c", *name == '"' ? "\"" : "", *name);
+    arena_append(&quoted, "\"");
+    return quoted;
+}
+
+char *schema_script(TALLOC_CTX *arena, const char *owner)
+{
+    char *script = arena_strdup(arena, "BEGIN;\nSELECT FROM pg_advisory_xact_lock(" LOCK_SPACE ", 2);\n");
+    const char *role = owner ? quote_identifier(arena, owner) : NULL;
+
+    /* IF NOT EXISTS needs the right to create schemas even when this one exists. */
+    if (role)
+        arena_append(&script, "CREATE SCHEMA IF NOT EXISTS gpuscale AUTHORIZATION %s;\nSET LOCAL ROLE %s;\n", role, role);
+    else
+        arena_append(&script, "DO $$ BEGIN IF to_regnamespace('gpuscale') IS NULL THEN CREATE SCHEMA gpuscale; "
+                              "END IF; END $$;\n");
+    arena_append(&script, "CREATE TABLE IF NOT EXISTS gpuscale.migrations "
+                          "(version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());\n");
+    for (size_t version = 1; version <= COUNT_OF(migrations); version++)
+        arena_append(&script,
+                     "\nDO $migration$ BEGIN IF NOT EXISTS (SELECT FROM gpuscale.migrations WHERE version = %zu) THEN\n"
+                     "%s\nINSERT INTO gpuscale.migrations VALUES (%zu);\nEND IF; END $migration$;\n",
+                     version, migrations[version - 1], version);
+    arena_append(&script, "\n%sCOMMIT;\n", grants);
+    return script;
+}
+
+bool schema_inspect(struct pg *pg, enum schema_state *out, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const PGresult *rows = pg_query(pg, arena, "SELECT to_regclass('gpuscale.migrations')", PG_NO_ARGUMENTS, err);
+
+    *out = SCHEMA_MISSING;
+    if (rows && !pg_text(rows, 0, 0))
+        return true;
+    if (rows)
+        rows = pg_query(pg, arena, "SELECT max(version) FROM gpuscale.migrations", PG_NO_ARGUMENTS, err);
+    if (!rows)
+        return error_wrap(err, "reading the schema's version");
+
+    int64_t version = pg_integer(rows, 0, 0), ours = COUNT_OF(migrations);
+
+    *out = version == ours ? SCHEMA_CURRENT : SCHEMA_OLD;
+    return version <= ours ||
+           error_set(err, ERR_UNSUPPORTED,
+                     "the schema has version %" PRId64 ", which is newer than this program's %" PRId64
+                     ": upgrade gpuscale",
+                     version, ours);
+}
+
+bool schema_require(struct pg *pg, struct error *err)
+{
+    enum schema_state state;
+
+    if (!schema_inspect(pg, &state, err))
+        return false;
+    if (state == SCHEMA_MISSING)
+        return error_set(err, ERR_NOT_FOUND, "the database has no gpuscale schema yet: `gpuscale run` creates it");
+    return state == SCHEMA_CURRENT ||
+           error_set(err, ERR_UNSUPPORTED, "the schema is older than this program: `gpuscale run` migrates it");
+}
+
+bool schema_migrate(struct pg *pg, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    int64_t timeout_ms = pg->timeout_ms;
+    enum schema_state state;
+
+    if (!schema_inspect(pg, &state, err))
+        return false;
+    /* The optional roles may have been created since. Only the schema's owner can grant, and we need not be it. */
+    if (state == SCHEMA_CURRENT)
+        return pg_script(pg, grants, err) || pg_usable(pg);
+
+    pg->timeout_ms = HOURS(1);
+
+    bool ok = pg_script(pg, schema_script(arena, NULL), err);
+
+    pg->timeout_ms = timeout_ms;
+    if (!ok && err->cls == ERR_DENIED)
+        return error_wrap(err, "this role cannot create or migrate the schema, so have an administrator apply "
+                               "`gpuscale schema`");
+    return ok || error_wrap(err, "migrating the schema");
+}

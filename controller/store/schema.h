@@ -1,0 +1,19 @@
+/* The numbered migrations, compiled in. */
+#pragma once
+
+#include "common/pg.h"
+
+/* Advisory locks take this and a second number. It spells "gpus". */
+#define LOCK_SPACE "1735423347"
+
+/* One transaction that brings a schema of any earlier version up to date, and is safe to run at any time. The
+ * schema is given to the role `owner`, unless that is NULL. */
+char *schema_script(TALLOC_CTX *arena, const char *owner);
+
+enum schema_state { SCHEMA_MISSING, SCHEMA_OLD, SCHEMA_CURRENT };
+
+/* A schema that is newer than this program is refused, as ERR_UNSUPPORTED. */
+bool schema_inspect(struct pg *pg, enum schema_state *out, struct error *err);
+/* Fails, saying what to do, unless the schema is current; as ERR_NOT_FOUND if it is missing. */
+bool schema_require(struct pg *pg, struct error *err);
+bool schema_migrate(struct pg *pg, struct error *err);

@@ -1,0 +1,100 @@
+#include "controller/store/status.h"
+
+#include "common/map.h"
+#include "common/text.h"
+#include "controller/store/query.h"
+#include "controller/store/schema.h"
+
+/* clang-format off */
+static const char select_head[] =
+    "SELECT cluster, id AS installation, epoch,"
+    "       (SELECT leader FROM pg_locks"
+    "        WHERE locktype = 'advisory' AND (classid, objid, objsubid) = (" LOCK_SPACE ", 1, 2) AND granted"
+    "          AND database = (SELECT oid FROM pg_database WHERE datname = current_database())) AS leader,"
+    "       " UTC("now()") " AS now, " UTC("passed_at") " AS passed_at, report::text "
+    "FROM gpuscale.installation";
+
+static const char select_machines[] =
+    "SELECT m.pool, m.name, m.state, m.reason, m.trouble, m.provider, m.target, m.machine_type, m.place, m.spot, m.id,"
+    "       m.address, m.slots, coalesce(l.busy, 0) AS busy, coalesce(l.count, 0) AS listeners, m.price,"
+    "       " UTC("m.requested_at") " AS requested_at, " UTC("m.changed_at") " AS changed_at "
+    "FROM gpuscale.machines m"
+    "     LEFT JOIN (SELECT machine, sum(busy) AS busy, count(*) FROM gpuscale.listening GROUP BY machine) l"
+    "     ON l.machine = m.name "
+    "WHERE m.state <> 'gone' ORDER BY m.created_at, m.name";
+
+static const char select_listeners[] =
+    "SELECT l.pool, l.id::text, l.name, l.machine, l.slots, l.busy, l.unhealthy, " UTC("l.heard_at") " AS heard_at,"
+    "       l.heard_at < now() - coalesce(p.listener_timeout, '1 minute') AS silent "
+    "FROM gpuscale.listening l LEFT JOIN gpuscale.pools p ON p.name = l.pool ORDER BY l.registered_at";
+
+static const char select_conditions[] =
+    "SELECT name, pool, subject, message, " UTC("since") " AS since FROM gpuscale.conditions c "
+    "WHERE told_at IS NOT NULL ORDER BY c.since";
+/* clang-format on */
+
+static cJSON *pool_named(cJSON *pools, struct map *by_name, const char *name)
+{
+    cJSON *pool = map_get(by_name, name);
+
+    if (!pool) {
+        pool = json_append_object(pools);
+        json_add_string(pool, "name", name);
+        cJSON_AddArrayToObject(pool, "machines");
+        cJSON_AddArrayToObject(pool, "listeners");
+        map_put(by_name, json_string(pool, "name"), pool);
+    }
+    return pool;
+}
+
+static void sort_into_pools(cJSON *pools, struct map *by_name, const char *key, cJSON *rows)
+{
+    while (rows->child) {
+        cJSON *row = cJSON_DetachItemViaPointer(rows, rows->child);
+
+        cJSON_AddItemToArray(json_array(pool_named(pools, by_name, json_string(row, "pool")), key), row);
+    }
+}
+
+static void move_members(cJSON *to, cJSON *from)
+{
+    while (from && from->child) {
+        cJSON *member = cJSON_DetachItemViaPointer(from, from->child);
+
+        cJSON_AddItemToObject(to, member->string, member);
+    }
+}
+
+cJSON *store_status(struct pg *pg, TALLOC_CTX *arena, struct error *err)
+{
+    const char *const queries[] = { select_head, select_machines, select_listeners, select_conditions };
+    cJSON *results[COUNT_OF(queries)];
+
+    if (!pg_script(pg, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off", err))
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(queries); i++) {
+        results[i] = query_json(pg, arena, queries[i], PG_NO_ARGUMENTS, err);
+        if (!results[i])
+            return NULL;
+    }
+    if (!pg_script(pg, "COMMIT", err))
+        return NULL;
+
+    cJSON *status = json_object_new(arena), *head = results[0]->child;
+    cJSON *report = json_parse(arena, text_or(json_string(head, "report"), "{\"pools\": [], \"quotas\": []}"), err);
+    cJSON *pools = json_array(report, "pools"), *pool;
+    struct map *by_name = map_new(arena, 0);
+
+    cJSON_DeleteItemFromObjectCaseSensitive(head, "report");
+    move_members(status, head);
+    move_members(status, report);
+    cJSON_ArrayForEach(pool, pools) {
+        cJSON_AddArrayToObject(pool, "machines");
+        cJSON_AddArrayToObject(pool, "listeners");
+        map_put(by_name, json_string(pool, "name"), pool);
+    }
+    sort_into_pools(pools, by_name, "machines", results[1]);
+    sort_into_pools(pools, by_name, "listeners", results[2]);
+    cJSON_AddItemReferenceToObject(status, "conditions", results[3]);
+    return status;
+}

@@ -1,0 +1,82 @@
+#include "controller/store/upkeep.h"
+
+#include <inttypes.h>
+
+#include "controller/store/database.h"
+
+#define PRUNED_AT_ONCE "5000"
+
+struct pg *store_open(TALLOC_CTX *owner, const struct config *config, struct error *err)
+{
+    struct pg *pg = database_connect(owner, config, PG_PRIMARY, err);
+
+    if (pg && !pg_script(pg,
+                         arena_printf(pg,
+                                      "SET application_name = '" LEADER_SESSION "'; SET jit = off;"
+                                      "SET default_transaction_isolation = 'read committed';"
+                                      "SET idle_in_transaction_session_timeout = %" PRId64 ";"
+                                      "SET statement_timeout = %" PRId64 "; SET idle_session_timeout = 0;"
+                                      "LISTEN gpuscale_jobs; LISTEN gpuscale_fleet",
+                                      config->lease_ms, pg->timeout_ms),
+                         err))
+        TALLOC_FREE(pg);
+    return pg;
+}
+
+/* After the clock has gone back, a time in the future would hold up whatever is counted from it. */
+static const char pull_back_times[] =
+    "UPDATE gpuscale.machines"
+    " SET changed_at = least(changed_at, now()), requested_at = least(requested_at, now()),"
+    "     acted_at = CASE WHEN acted_at > now() THEN now() ELSE acted_at END,"
+    "     missed_at = CASE WHEN missed_at > now() THEN now() ELSE missed_at END,"
+    "     ready_at = CASE WHEN ready_at > now() THEN now() ELSE ready_at END,"
+    "     freed_at = CASE WHEN freed_at > now() THEN now() ELSE freed_at END,"
+    "     worked_at = CASE WHEN worked_at > now() THEN now() ELSE worked_at END,"
+    "     vacated_at = CASE WHEN vacated_at > now() THEN now() ELSE vacated_at END"
+    " WHERE state <> 'gone' AND greatest(changed_at, requested_at, acted_at, missed_at, ready_at, freed_at, worked_at,"
+    "                                    vacated_at) > clock_timestamp();"
+    "UPDATE gpuscale.listeners SET heard_at = now(), worked_at = CASE WHEN worked_at IS NOT NULL THEN now() END"
+    " WHERE greatest(heard_at, worked_at) > clock_timestamp();"
+    "UPDATE gpuscale.jobs SET renewed_at = now() WHERE state = 'running' AND renewed_at > clock_timestamp();"
+    "UPDATE gpuscale.rests SET ends_at = ends_at - (struck_at - now()), struck_at = now() WHERE struck_at > now()";
+
+bool store_watch_afresh(struct pg *pg, int64_t epoch, int64_t jump_ms, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+
+    if (!pg_script(pg, "BEGIN", err))
+        return false;
+
+    const PGresult *rows = pg_query(pg, arena,
+                                    "UPDATE gpuscale.installation SET watching_since = clock_timestamp(),"
+                                    "    passed_at = passed_at + $2::float8 * interval '1 millisecond' "
+                                    "WHERE epoch = $1 RETURNING epoch",
+                                    PG_ARGUMENTS(pg_number(arena, epoch), pg_number(arena, jump_ms)), err);
+
+    return rows && (PQntuples(rows) == 0 || pg_script(pg, pull_back_times, err)) && pg_script(pg, "COMMIT", err);
+}
+
+static const char prune[] =
+    "WITH cutoff AS (SELECT now() - $2::float8 * interval '1 millisecond' AS at"
+    "                FROM gpuscale.installation WHERE epoch = $1),"
+    "jobs AS (DELETE FROM gpuscale.jobs WHERE id = ANY (ARRAY("
+    "    SELECT id FROM gpuscale.jobs WHERE finished_at < (SELECT at FROM cutoff)"
+    "    ORDER BY finished_at LIMIT " PRUNED_AT_ONCE ")) RETURNING 1),"
+    "events AS (DELETE FROM gpuscale.events WHERE id = ANY (ARRAY("
+    "    SELECT id FROM gpuscale.events WHERE at < (SELECT at FROM cutoff)"
+    "    ORDER BY at LIMIT " PRUNED_AT_ONCE ")) RETURNING 1),"
+    "machines AS (DELETE FROM gpuscale.machines WHERE name = ANY (ARRAY("
+    "    SELECT name FROM gpuscale.machines WHERE state = 'gone' AND changed_at < (SELECT at FROM cutoff)"
+    "    ORDER BY changed_at LIMIT " PRUNED_AT_ONCE ")) RETURNING 1)"
+    "SELECT " PRUNED_AT_ONCE " IN ((SELECT count(*) FROM jobs), (SELECT count(*) FROM events),"
+    "                (SELECT count(*) FROM machines))";
+
+bool store_prune(struct pg *pg, int64_t epoch, int64_t retention_ms, bool *out_more, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const PGresult *rows =
+        pg_query(pg, arena, prune, PG_ARGUMENTS(pg_number(arena, epoch), pg_number(arena, retention_ms)), err);
+
+    *out_more = rows && pg_bool(rows, 0, 0);
+    return rows || error_wrap(err, "pruning");
+}
