@@ -1,8 +1,11 @@
 """Fixtures for every suite. Importing this file seals the environment, so that nothing leaves this machine."""
 import pytest
 
+from clouds.generic import Generic
+from clouds.local import Local
 from harness import programs
 from harness.postgres import Postgres
+from harness.system import System
 from harness.workers import Workers
 
 programs.seal_environment()
@@ -28,13 +31,15 @@ def processes(tmp_path):
         yield started
 
 
+@pytest.fixture(scope="session")
+def schema():
+    return programs.run(programs.GPUSCALE, "schema").stdout
+
+
 @pytest.fixture
-def queue(database):
+def queue(database, schema):
     """A database with the schema, and no controller."""
-    store = programs.ROOT / "controller/store"
-    database.rows("CREATE SCHEMA gpuscale")
-    for path in [*sorted(store.glob("migrations/*.sql")), store / "grants.sql"]:
-        database.rows(path.read_text())
+    database.rows(schema)
     return database
 
 
@@ -42,3 +47,19 @@ def queue(database):
 def workers(queue, processes):
     """Starts workers on `queue`, and plays their client and controller."""
     return Workers(queue, processes)
+
+
+@pytest.fixture
+def system(database, processes):
+    with System(database, processes) as running:
+        yield running
+
+
+@pytest.fixture
+def cloud(system):
+    return system.use(Generic(system.folder))
+
+
+@pytest.fixture
+def local(system):
+    return system.use(Local(system.folder))

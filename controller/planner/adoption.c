@@ -4,14 +4,6 @@
 #include "controller/planner/member.h"
 #include "controller/planner/naming.h"
 
-bool instance_is_foreign(const struct pass *pass, const struct instance *instance)
-{
-    const struct installation *installation = &pass->snapshot->installation;
-
-    return instance->installation && !text_equal(instance->installation, installation->id) &&
-           !strings_contain(&installation->adopted, instance->installation);
-}
-
 static struct machine record_of(const struct pass *pass, const struct provider_config *provider,
                                 const struct instance *instance)
 {
@@ -107,7 +99,8 @@ static void add_twin(struct pass *pass, const struct member *original, const str
 
 void adoption_consider(struct pass *pass, const struct provider_config *provider, const struct instance *instance)
 {
-    if (!instance->id || instance->state == INSTANCE_GONE || instance_is_foreign(pass, instance))
+    if (!instance->id || instance->state == INSTANCE_GONE ||
+        instance_is_foreign(&pass->snapshot->installation, instance))
         return;
 
     struct member *namesake = pass_member(pass, instance->name);

@@ -3,9 +3,6 @@
 
 #include "controller/planner/pass.h"
 
-/* It bears our cluster's name and the id of an installation that is not ours. */
-bool instance_is_foreign(const struct pass *pass, const struct instance *instance);
-
 /* Gives it a record if it bears our mark or the configuration names it. */
 void adoption_consider(struct pass *pass, const struct provider_config *provider, const struct instance *instance);
 /* Marks the machines that have a duplicate now, and only those. */

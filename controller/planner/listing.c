@@ -151,7 +151,7 @@ static struct index index_listing(const struct pass *pass, const struct instance
     ARRAY_EACH(instance, listing) {
         const struct instance *namesake = map_get(index.by_name, instance->name);
 
-        if (instance_is_foreign(pass, instance))
+        if (instance_is_foreign(&pass->snapshot->installation, instance))
             continue;
         if (instance->id)
             map_put(index.by_id, instance->id, instance);

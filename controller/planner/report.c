@@ -65,6 +65,21 @@ static void add_quota(cJSON *quotas, const struct quota_line *line)
     json_add_string(json, "remedy", line->quota.remedy);
 }
 
+static void add_conditions(cJSON *report, const struct plan *plan)
+{
+    cJSON *conditions = cJSON_AddArrayToObject(report, "conditions");
+
+    ARRAY_EACH(condition, &plan->memory.conditions) {
+        cJSON *json = json_append_object(conditions);
+
+        json_add_string(json, "name", condition->name);
+        json_add_string(json, "pool", condition->pool);
+        json_add_string(json, "subject", condition->subject);
+        json_add_string(json, "message", condition->message);
+        json_add_time(json, "since", condition->since);
+    }
+}
+
 cJSON *report_make(TALLOC_CTX *arena, const struct plan *plan, enum report_detail detail)
 {
     cJSON *report = json_object_new(arena);
@@ -85,5 +100,7 @@ cJSON *report_make(TALLOC_CTX *arena, const struct plan *plan, enum report_detai
     }
     ARRAY_EACH(line, &plan->quotas)
         add_quota(quotas, line);
+    if (detail == REPORT_ACTIONS)
+        add_conditions(report, plan);
     return report;
 }

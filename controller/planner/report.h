@@ -4,6 +4,6 @@
 #include "common/json.h"
 #include "controller/planner/plan.h"
 
-enum report_detail { REPORT_SUMS, REPORT_ACTIONS };
+enum report_detail { REPORT_SUMS, REPORT_ACTIONS /* and conditions */ };
 
 cJSON *report_make(TALLOC_CTX *arena, const struct plan *plan, enum report_detail detail);

@@ -1,6 +1,7 @@
 /* All that the planner knows. Times are milliseconds since 1970 by the database's clock, and 0 means never. */
 #pragma once
 
+#include "common/text.h"
 #include "controller/planner/machine.h"
 #include "controller/planner/memory.h"
 #include "demand/demand.h"
@@ -16,6 +17,13 @@ struct installation {
     int64_t watching_since; /* time-outs that declare something dead start no earlier */
     int64_t passed_at;      /* the last pass that was committed */
 };
+
+/* It bears our cluster's name and the id of an installation that is not ours. */
+static inline bool instance_is_foreign(const struct installation *installation, const struct instance *instance)
+{
+    return instance->installation && !text_equal(instance->installation, installation->id) &&
+           !strings_contain(&installation->adopted, instance->installation);
+}
 
 struct listener {
     const char *id, *pool, *name;

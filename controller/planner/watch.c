@@ -4,7 +4,6 @@
 
 #include "common/number.h"
 #include "common/text.h"
-#include "controller/planner/adoption.h"
 #include "controller/planner/conditions.h"
 
 /* The next listing could tell us something about it. */
@@ -22,7 +21,7 @@ static void report_foreign(struct pass *pass, const char *subject, const struct 
     int64_t count = 0;
 
     ARRAY_EACH(instance, listing)
-        if (instance->state != INSTANCE_GONE && instance_is_foreign(pass, instance)) {
+        if (instance->state != INSTANCE_GONE && instance_is_foreign(&pass->snapshot->installation, instance)) {
             example = instance;
             count++;
         }

@@ -126,7 +126,8 @@ bool daemon_run(const struct config *config, bool *out_is_clean, struct error *e
     bool ok = true;
 
     log_info("gpuscale %s runs cluster %s from %s", GPUSCALE_VERSION, config->cluster, config->path);
-    *daemon = (struct daemon){ .wake = wake, .signals = signals, .leader = leader_start(config, wake), .current = first };
+    *daemon =
+        (struct daemon){ .wake = wake, .signals = signals, .leader = leader_start(config, wake), .current = first };
     *first = (struct generation){ config, links_open(first, config, daemon->leader) };
     daemon->runner = runner_new(daemon, wake);
     daemon->reconciler = reconciler_new(daemon, config, first->links, daemon->leader, daemon->runner);

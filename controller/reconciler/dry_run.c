@@ -24,7 +24,15 @@ bool dry_run_load(TALLOC_CTX *arena, const struct config *config, struct snapsho
 
     if (!pg)
         return false;
-    return schema_require(pg, err) ? store_load(pg, arena, config, out, err) : err->cls == ERR_NOT_FOUND;
+    if (!schema_require(pg, err))
+        return err->cls == ERR_NOT_FOUND;
+
+    struct snapshot stored = *out;
+
+    if (!store_load(pg, arena, config, &stored, err))
+        return false;
+    *out = stored;
+    return true;
 }
 
 void dry_run_errands(const struct config *config, const struct errands *errands)
@@ -83,17 +91,21 @@ static void enter_reading(TALLOC_CTX *arena, struct snapshot *snapshot, const st
     }
 }
 
+void dry_run_read(TALLOC_CTX *arena, const struct config *config, struct snapshot *snapshot)
+{
+    struct errands errands = list_readings(arena, config, snapshot);
+
+    dry_run_errands(config, &errands);
+    snapshot->providers = ARENA_ARRAY(arena, struct provider_view, config->providers.count);
+    snapshot->sources = ARENA_ARRAY(arena, struct source_views, config->pools.count);
+    ARRAY_EACH(errand, &errands)
+        enter_reading(arena, snapshot, talloc_steal(arena, *errand));
+}
+
 bool dry_run_snapshot(TALLOC_CTX *arena, const struct config *config, struct snapshot *out, struct error *err)
 {
     if (!dry_run_load(arena, config, out, err))
         return false;
-
-    struct errands errands = list_readings(arena, config, out);
-
-    dry_run_errands(config, &errands);
-    out->providers = ARENA_ARRAY(arena, struct provider_view, config->providers.count);
-    out->sources = ARENA_ARRAY(arena, struct source_views, config->pools.count);
-    ARRAY_EACH(errand, &errands)
-        enter_reading(arena, out, talloc_steal(arena, *errand));
+    dry_run_read(arena, config, out);
     return true;
 }

@@ -1,5 +1,6 @@
 #include "controller/reconciler/errand.h"
 
+#include "common/random.h"
 #include "common/text.h"
 
 static struct errand *errand_new(enum errand_kind kind, const struct config *config,
@@ -66,6 +67,18 @@ struct errand *errand_for_demand(const struct config *config, const struct insta
 
     errand->pool = pool;
     errand->demand = demand;
+    return errand;
+}
+
+struct errand *errand_for_rehearsal(const struct config *config, const struct installation *installation,
+                                    const struct pool *pool, const struct target *target, const char *place)
+{
+    struct errand *errand = errand_new(ERRAND_REHEARSAL, config, installation, target->provider);
+
+    errand->machine =
+        (struct machine_ref){ .name = "gpuscale-rehearsal", .place = place, .token = random_uuid(errand) };
+    errand->pool = pool;
+    errand->target = target;
     return errand;
 }
 

@@ -3,7 +3,7 @@
 
 #include "controller/planner/plan.h"
 
-enum errand_kind { ERRAND_CALL, ERRAND_LIST, ERRAND_QUOTAS, ERRAND_DEMAND };
+enum errand_kind { ERRAND_CALL, ERRAND_LIST, ERRAND_QUOTAS, ERRAND_DEMAND, ERRAND_REHEARSAL };
 
 /* A root of talloc that owns all it points to, apart from the configuration, so it can move between threads. */
 struct errand {
@@ -47,5 +47,8 @@ struct errand *errand_for_quotas(const struct config *config, const struct insta
                                  const struct provider_config *provider);
 struct errand *errand_for_demand(const struct config *config, const struct installation *installation,
                                  const struct pool *pool, const struct demand_config *demand);
+/* Asks what would make a launch on this target, in this place, fail. */
+struct errand *errand_for_rehearsal(const struct config *config, const struct installation *installation,
+                                    const struct pool *pool, const struct target *target, const char *place);
 
 bool errand_launches(const struct errand *errand);

@@ -32,8 +32,9 @@ int64_t leader_epoch(struct leader *leader)
 {
     int64_t epoch = leader->epoch;
 
-    return clock_monotonic_ms() < leader->deadline_ms && epoch == leader->epoch && epoch != leader->resigned_epoch ? epoch
-                                                                                                                   : 0;
+    return clock_monotonic_ms() < leader->deadline_ms && epoch == leader->epoch && epoch != leader->resigned_epoch
+               ? epoch
+               : 0;
 }
 
 /* Returns early if another thread wants something, or if the server speaks unasked, as it does to end a session. */

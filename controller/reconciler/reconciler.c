@@ -112,7 +112,8 @@ static bool take_snapshot(struct reconciler *reconciler, TALLOC_CTX *arena, stru
             tracker_fill(reconciler->tracker, arena, out, after_ms);
             return true;
         }
-        log_warning("the database's clock jumped by %s, so time-outs start afresh", duration_format(llabs(jump_ms)).text);
+        log_warning("the database's clock jumped by %s, so time-outs start afresh",
+                    duration_format(llabs(jump_ms)).text);
         if (!store_watch_afresh(reconciler->store, reconciler->epoch, jump_ms, err))
             return false;
     }
@@ -138,9 +139,8 @@ static void schedule_next(struct reconciler *reconciler, const struct snapshot *
 
     /* However busy the queue, watching it takes at most a third of the time. */
     reconciler->rested_at_ms = now_ms + 2 * (now_ms - began_ms);
-    reconciler->pass_at_ms =
-        max_of(now_ms + poll_interval(reconciler, snapshot, now_ms),
-               min_of(reconciler->rested_at_ms, now_ms + reconciler->config->interval_ms));
+    reconciler->pass_at_ms = max_of(now_ms + poll_interval(reconciler, snapshot, now_ms),
+                                    min_of(reconciler->rested_at_ms, now_ms + reconciler->config->interval_ms));
     if (wake_at != NEVER)
         reconciler->pass_at_ms = min_of(reconciler->pass_at_ms, wake_at - reconciler->offset.least_ms);
     reconciler->pass_at_ms = min_of(reconciler->pass_at_ms, tracker_wake_at(reconciler->tracker));

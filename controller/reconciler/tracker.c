@@ -175,7 +175,7 @@ void tracker_fill(struct tracker *tracker, TALLOC_CTX *arena, struct snapshot *s
 
 static int64_t feed_due_at(const struct feed *feed, int64_t at)
 {
-    return feed->out ? NEVER : feed->was_asked ? at : INT64_MIN;
+    return feed->out ? NEVER : feed->was_asked ? at : 0;
 }
 
 static int64_t listing_due_at(const struct provider_feeds *feeds)

@@ -33,10 +33,20 @@ bool store_adopt_installation(struct pg *pg, const char *installation, struct er
 
 bool store_start_afresh(struct pg *pg, const char *cluster, struct error *err)
 {
-    return pg_script(pg, "BEGIN", err) &&
-           pg_execute(pg,
-                      "UPDATE gpuscale.installation SET id = DEFAULT, adopted = DEFAULT, report = NULL, " CLAIM_DATABASE,
-                      PG_ARGUMENTS(cluster), err) &&
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const PGresult *rows =
+        !pg_script(pg, "BEGIN", err)
+            ? NULL
+            : pg_query(
+                  pg, arena,
+                  "UPDATE gpuscale.installation SET id = DEFAULT, adopted = DEFAULT, report = NULL, " CLAIM_DATABASE
+                  " WHERE cluster <> $1 OR identity <> (SELECT identity FROM gpuscale.this_database) RETURNING id",
+                  PG_ARGUMENTS(cluster), err);
+
+    if (rows && PQntuples(rows) == 0)
+        return error_set(err, ERR_INVALID,
+                         "this database is no copy, and forgetting its machines would leave them running");
+    return rows &&
            pg_script(pg,
                      "SELECT gpuscale.forget_listeners(ARRAY(SELECT id FROM gpuscale.listeners),"
                      "                                 'it was running when the database was copied');"

@@ -8,5 +8,6 @@
 bool store_adopt_database(struct pg *pg, const char *cluster, struct error *err);
 /* Machines that bear this installation's id are ours too. */
 bool store_adopt_installation(struct pg *pg, const char *installation, struct error *err);
-/* This database is a new installation, which knows nothing of the machines and listeners that it had on record. */
+/* This database is a new installation, which knows nothing of the machines and listeners that it had on record.
+ * Refused unless it is a copy or another cluster's. After a failure the connection must be closed. */
 bool store_start_afresh(struct pg *pg, const char *cluster, struct error *err);

@@ -85,13 +85,9 @@ static const struct column known_quota_columns[] = {
 const struct table known_quota_table = { "known_quotas", known_quota_columns, sizeof(struct known_quota) };
 
 static const struct column condition_columns[] = {
-    { COLUMN(struct condition, key, TEXT) },
-    { COLUMN(struct condition, name, TEXT) },
-    { COLUMN(struct condition, pool, TEXT) },
-    { COLUMN(struct condition, subject, TEXT) },
-    { COLUMN(struct condition, message, TEXT) },
-    { COLUMN(struct condition, since, TIME) },
-    { COLUMN(struct condition, told_at, TIME) },
-    { 0 },
+    { COLUMN(struct condition, key, TEXT) },     { COLUMN(struct condition, name, TEXT) },
+    { COLUMN(struct condition, pool, TEXT) },    { COLUMN(struct condition, subject, TEXT) },
+    { COLUMN(struct condition, message, TEXT) }, { COLUMN(struct condition, since, TIME) },
+    { COLUMN(struct condition, told_at, TIME) }, { 0 },
 };
 const struct table condition_table = { "conditions", condition_columns, sizeof(struct condition) };

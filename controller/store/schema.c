@@ -29,7 +29,8 @@ char *schema_script(TALLOC_CTX *arena, const char *owner)
 
     /* IF NOT EXISTS needs the right to create schemas even when this one exists. */
     if (role)
-        arena_append(&script, "CREATE SCHEMA IF NOT EXISTS gpuscale AUTHORIZATION %s;\nSET LOCAL ROLE %s;\n", role, role);
+        arena_append(&script, "CREATE SCHEMA IF NOT EXISTS gpuscale AUTHORIZATION %s;\nSET LOCAL ROLE %s;\n", role,
+                     role);
     else
         arena_append(&script, "DO $$ BEGIN IF to_regnamespace('gpuscale') IS NULL THEN CREATE SCHEMA gpuscale; "
                               "END IF; END $$;\n");
@@ -60,11 +61,10 @@ bool schema_inspect(struct pg *pg, enum schema_state *out, struct error *err)
     int64_t version = pg_integer(rows, 0, 0), ours = COUNT_OF(migrations);
 
     *out = version == ours ? SCHEMA_CURRENT : SCHEMA_OLD;
-    return version <= ours ||
-           error_set(err, ERR_UNSUPPORTED,
-                     "the schema has version %" PRId64 ", which is newer than this program's %" PRId64
-                     ": upgrade gpuscale",
-                     version, ours);
+    return version <= ours || error_set(err, ERR_UNSUPPORTED,
+                                        "the schema has version %" PRId64
+                                        ", which is newer than this program's %" PRId64 ": upgrade gpuscale",
+                                        version, ours);
 }
 
 bool schema_require(struct pg *pg, struct error *err)

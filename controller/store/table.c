@@ -56,7 +56,8 @@ bool table_load(struct pg *pg, TALLOC_CTX *arena, const struct table *table, con
     for (const struct column *column = table->columns; column->name; column++)
         append_item(&list, column->use == COLUMN_WRITE_ONCE ? "NULL" : types[column->type].read, column->name);
 
-    const PGresult *result = pg_query(pg, arena, arena_printf(arena, "SELECT %s FROM %s", list, source), arguments, err);
+    const PGresult *result =
+        pg_query(pg, arena, arena_printf(arena, "SELECT %s FROM %s", list, source), arguments, err);
 
     if (!result)
         return error_wrap(err, "reading %s", table->name);

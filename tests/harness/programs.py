@@ -75,8 +75,8 @@ class Processes(contextlib.AbstractContextManager):
         self.started.append(process)
         return process
 
-    def __exit__(self, *exception):
-        running = [process for process in self.started if process.poll() is None]
+    def end(self, processes):
+        running = [process for process in processes if process.poll() is None]
         for process in running:
             process.send_signal(signal.SIGCONT)
             process.terminate()
@@ -85,6 +85,9 @@ class Processes(contextlib.AbstractContextManager):
                 process.wait(3)
             except subprocess.TimeoutExpired:
                 kill_group(process)
+
+    def __exit__(self, *exception):
+        self.end(self.started)
         for process in self.started:
             print(f"--- {process.log.name}\n{process.output()[-20000:]}")
         for process in self.started:

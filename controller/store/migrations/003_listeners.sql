@@ -72,9 +72,12 @@ BEGIN
 END $$;
 
 -- What the pool's configuration asks of a listener. No row for one that has expired.
+-- Heartbeats bring drains and cancellations, so they come every second unless the fleet can grow large.
 CREATE FUNCTION gpuscale.settings(listener uuid) RETURNS TABLE (heartbeat_interval interval, job_timeout interval)
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT least(coalesce(p.listener_timeout, '6 seconds') / 6, '10 seconds'), p.job_timeout
+    SELECT least(coalesce(p.listener_timeout, '6 seconds') / 6, '10 seconds',
+                 greatest('1 second', (SELECT sum(most_slots) FROM gpuscale.pools) * interval '5 milliseconds')),
+           p.job_timeout
     FROM gpuscale.listeners l LEFT JOIN gpuscale.pools p ON p.name = l.pool
     WHERE l.id = $1
 $$;

@@ -1,0 +1,115 @@
+#include "controller/cli/command.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/duration.h"
+#include "common/number.h"
+#include "common/text.h"
+#include "controller/store/database.h"
+#include "controller/store/schema.h"
+
+const char *flag_value(const struct invocation *invocation, const char *name)
+{
+    const char *value = NULL;
+
+    ARRAY_EACH(flag, &invocation->flags)
+        if (text_equal(flag->name, name))
+            value = flag->value;
+    return value;
+}
+
+bool flag_integer(const struct invocation *invocation, const char *name, int64_t min, int64_t max, int64_t *out)
+{
+    const char *value = flag_value(invocation, name);
+
+    if (!value || integer_parse(value, min, max, out))
+        return true;
+    command_misuse(invocation, "--%s must be a whole number from %" PRId64 " to %" PRId64, name, min, max);
+    return false;
+}
+
+bool flag_duration(const struct invocation *invocation, const char *name, int64_t *out_ms)
+{
+    const char *value = flag_value(invocation, name);
+
+    if (!value || duration_parse(value, out_ms))
+        return true;
+    command_misuse(invocation, "--%s must be a duration, such as 90s or 1h30m", name);
+    return false;
+}
+
+const char *invocation_config_path(const struct invocation *invocation)
+{
+    const char *named = text_or(flag_value(invocation, "config"), getenv("GPUSCALE_CONFIG"));
+    const char *here = "gpuscale.conf", *installed = "/etc/gpuscale/gpuscale.conf";
+
+    return text_or(named, access(here, F_OK) == 0 || access(installed, F_OK) != 0 ? here : installed);
+}
+
+bool invocation_load(struct invocation *invocation)
+{
+    const char *path = invocation_config_path(invocation);
+    struct problems problems;
+
+    invocation->config = config_load(invocation->arena, path, &problems);
+    ARRAY_EACH(problem, &problems)
+        if (!problem->warning)
+            fprintf(stderr, "%s\n", problem_format(invocation->arena, path, problem));
+    return invocation->config != NULL;
+}
+
+struct pg *invocation_connect(const struct invocation *invocation)
+{
+    struct error err;
+    struct pg *pg = NULL;
+
+    if (database_is_unborn(invocation->config))
+        error_set(&err, ERR_NOT_FOUND, "the embedded database does not exist yet: `gpuscale run` creates it");
+    else if (database_hold(invocation->arena, invocation->config, &err))
+        pg = database_connect(invocation->arena, invocation->config, PG_ANY_SERVER, &err);
+    if (pg && schema_require(pg, &err))
+        return pg;
+    command_fail(&err);
+    return NULL;
+}
+
+const struct pool *invocation_pool(const struct invocation *invocation, const char *name)
+{
+    const struct pool *pool = config_pool(invocation->config, name);
+    const char **names = ARENA_ARRAY(invocation->arena, const char *, invocation->config->pools.count + 1);
+    struct error err;
+
+    if (pool)
+        return pool;
+    ARRAY_EACH(other, &invocation->config->pools)
+        names[other->index] = other->name;
+
+    const char *nearest = text_nearest(name, names);
+
+    error_set(&err, ERR_NOT_FOUND, "%s has no pool %s; did you mean %s?", invocation->config->path, name,
+              nearest ? nearest : text_list(invocation->arena, names));
+    command_fail(&err);
+    return NULL;
+}
+
+int command_fail(const struct error *err)
+{
+    fprintf(stderr, "gpuscale: %s\n", err->text);
+    return EXIT_FAILURE;
+}
+
+int command_misuse(const struct invocation *invocation, const char *format, ...)
+{
+    const char *name = invocation->command ? invocation->command->name : NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    char *text = arena_vprintf(invocation->arena, format, arguments);
+    va_end(arguments);
+    text_flatten(text);
+    fprintf(stderr, "gpuscale: %s\nSee `gpuscale %s%s--help`.\n", text, text_or(name, ""), name ? " " : "");
+    return EXIT_USAGE;
+}

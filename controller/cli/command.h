@@ -1,0 +1,70 @@
+/* A command is one file that defines a struct command, and one row in commands.c. */
+#pragma once
+
+#include "common/error.h"
+#include "controller/config/config.h"
+
+enum { EXIT_USAGE = 64 };
+
+struct flag {
+    const char *name;
+    const char *value; /* what help calls its value; NULL for a flag that takes none */
+    const char *doc;
+};
+
+enum config_need {
+    CONFIG_REQUIRED, /* it is loaded before the command runs */
+    CONFIG_ON_DEMAND /* the command calls invocation_load if it wants it */
+};
+
+struct invocation;
+
+struct command {
+    const char *name;
+    const char *operands; /* as help shows them; may be NULL */
+    size_t least_operands, most_operands;
+    const char *summary;      /* one line */
+    const char *doc;          /* paragraphs, already broken into lines */
+    const struct flag *flags; /* ends with { 0 }; may be NULL. --config, --json and --help go without saying */
+    bool prints_json;
+    enum config_need config;
+    /* Returns the exit status, having said on standard error why it is not 0. */
+    int (*run)(struct invocation *invocation);
+};
+
+/* Ends with NULL. */
+extern const struct command *const commands[];
+
+struct given_flag {
+    const char *name, *value;
+};
+
+struct invocation {
+    TALLOC_CTX *arena; /* freed when the command ends */
+    const struct command *command;
+    struct strings operands;
+    struct {
+        ARRAY(struct given_flag);
+    } flags;
+    bool json;
+    const struct config *config;
+};
+
+/* The last value given; "" for a flag that takes none; NULL if it was not given. */
+const char *flag_value(const struct invocation *invocation, const char *name);
+/* These leave `*out` alone if the flag was not given. False after telling the user how to use it. */
+bool flag_integer(const struct invocation *invocation, const char *name, int64_t min, int64_t max, int64_t *out);
+bool flag_duration(const struct invocation *invocation, const char *name, int64_t *out_ms);
+
+/* --config, or $GPUSCALE_CONFIG, or gpuscale.conf if that exists here, or /etc/gpuscale/gpuscale.conf. */
+const char *invocation_config_path(const struct invocation *invocation);
+/* Sets invocation->config. False after printing the file's mistakes. */
+bool invocation_load(struct invocation *invocation);
+/* A connection to a database whose schema is current; NULL after saying why not. */
+struct pg *invocation_connect(const struct invocation *invocation);
+/* NULL after saying that the configuration has no such pool. */
+const struct pool *invocation_pool(const struct invocation *invocation, const char *name);
+
+/* These print one line on standard error, and return the exit status. */
+int command_fail(const struct error *err);
+int command_misuse(const struct invocation *invocation, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,0 +1,28 @@
+#include "controller/cli/command.h"
+
+extern const struct command run_command;
+extern const struct command plan_command;
+extern const struct command status_command;
+extern const struct command events_command;
+extern const struct command quotas_command;
+extern const struct command check_command;
+extern const struct command submit_command;
+extern const struct command jobs_command;
+extern const struct command adopt_command;
+extern const struct command schema_command;
+
+/* In the order of `gpuscale --help`. */
+/* clang-format off */
+const struct command *const commands[] = {
+    &run_command,
+    &plan_command,
+    &status_command,
+    &events_command,
+    &quotas_command,
+    &check_command,
+    &submit_command,
+    &jobs_command,
+    &adopt_command,
+    &schema_command,
+    NULL,
+};

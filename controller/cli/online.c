@@ -1,0 +1,161 @@
+#include "controller/cli/online.h"
+
+#include <inttypes.h>
+
+#include "common/text.h"
+#include "controller/reconciler/dry_run.h"
+#include "controller/store/database.h"
+#include "controller/store/election.h"
+#include "controller/store/schema.h"
+
+struct inspection {
+    TALLOC_CTX *arena;
+    const struct config *config;
+    struct snapshot snapshot;
+    struct findings findings;
+};
+
+static void note(struct inspection *inspection, const char *subject, bool ok, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+
+static void note(struct inspection *inspection, const char *subject, bool ok, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    char *message = arena_vprintf(inspection->arena, format, arguments);
+    va_end(arguments);
+    *ARRAY_PUSH(inspection->arena, &inspection->findings) = (struct finding){ subject, ok, message };
+}
+
+static const char *try_database(TALLOC_CTX *arena, const struct config *config, struct error *err)
+{
+    if (database_is_unborn(config))
+        return "`gpuscale run` will create it";
+
+    struct pg *pg = database_hold(arena, config, err) ? election_connect(arena, config, err) : NULL;
+    enum schema_state state;
+
+    if (!pg || !schema_inspect(pg, &state, err))
+        return NULL;
+    if (state != SCHEMA_MISSING)
+        return state == SCHEMA_CURRENT ? "its schema is current" : "`gpuscale run` will migrate its schema";
+
+    const PGresult *rows = pg_query(pg, arena,
+                                    "SELECT coalesce(has_schema_privilege(to_regnamespace('gpuscale'), 'CREATE'),"
+                                    "                has_database_privilege(current_database(), 'CREATE'))",
+                                    PG_NO_ARGUMENTS, err);
+
+    if (rows && !pg_bool(rows, 0, 0))
+        error_set(err, ERR_DENIED, "this role cannot create the schema: have an administrator apply `gpuscale schema`");
+    return rows && pg_bool(rows, 0, 0) ? "`gpuscale run` will create its schema" : NULL;
+}
+
+static void check_database(struct inspection *inspection)
+{
+    struct error err;
+    const char *state = try_database(inspection->arena, inspection->config, &err);
+
+    note(inspection, "database", state != NULL, "%s", state ? state : err.text);
+    /* If this fails too, the rest is tried as if the database were empty. */
+    dry_run_load(inspection->arena, inspection->config, &inspection->snapshot, &err);
+}
+
+static void check_provider(struct inspection *inspection, const struct provider_config *provider)
+{
+    const struct provider_view *view = &inspection->snapshot.providers[provider->index];
+    const char *subject = arena_printf(inspection->arena, "provider %s", provider->name);
+
+    if (!view->listing)
+        note(inspection, subject, false, "its machines cannot be listed: %s", view->failure);
+    else if (view->quotas_failure)
+        note(inspection, subject, false, "its quotas cannot be read: %s", view->quotas_failure);
+    else
+        note(inspection, subject, true, "its machines can be listed");
+}
+
+static void check_demand(struct inspection *inspection, const struct pool *pool)
+{
+    ARRAY_EACH(source, &inspection->snapshot.sources[pool->index]) {
+        const char *subject = arena_printf(inspection->arena, "pool %s, demand %s", pool->name, source->name);
+
+        if (source->known)
+            note(inspection, subject, true, "%" PRId64 " waiting, %" PRId64 " running%s%s", source->reading.waiting,
+                 source->reading.running, source->reading.note ? "; " : "", text_or(source->reading.note, ""));
+        else
+            note(inspection, subject, false, "%s", source->failure);
+    }
+}
+
+/* A quota that is merely full may free up. One that is too small for a single machine never will. */
+static const char *hopeless_quota(const struct inspection *inspection, const struct errand *rehearsal)
+{
+    const struct target *target = rehearsal->target;
+    const struct quota_report *report = inspection->snapshot.providers[target->provider->index].quotas;
+
+    if (!report)
+        return NULL;
+    ARRAY_EACH(quota, &report->quotas) {
+        double units = text_equal(quota->name, target->quota.name) ? target->quota.units : 0;
+
+        ARRAY_EACH(need, &report->needs)
+            if (!units && need->target == &target->spec && text_equal(need->quota, quota->name) &&
+                (!need->place || text_equal(need->place, rehearsal->machine.place)))
+                units = need->units;
+        if (units > quota->limit)
+            return arena_printf(
+                inspection->arena,
+                "quota %s is %.10g, and one machine takes %.10g: for the pool's max, ask for %.10g %s %s", quota->name,
+                quota->limit, units, quota->used + units * (double)rehearsal->pool->max, text_or(quota->unit, "units"),
+                text_or(quota->remedy, ""));
+    }
+    return NULL;
+}
+
+static void note_rehearsal(struct inspection *inspection, const struct errand *errand)
+{
+    const char *place = errand->machine.place, *quota = hopeless_quota(inspection, errand);
+    const char *subject = arena_printf(inspection->arena, "pool %s, target %s%s%s", errand->pool->name,
+                                       errand->target->name, place ? " in " : "", text_or(place, ""));
+
+    if (!errand->ok)
+        note(inspection, subject, false, "%s", errand->failure.text);
+    if (quota)
+        note(inspection, subject, false, "%s", quota);
+    if (errand->ok && !quota)
+        note(inspection, subject, true, "nothing was found that would stop a launch");
+}
+
+static void check_targets(struct inspection *inspection)
+{
+    const struct config *config = inspection->config;
+    struct errands errands = { 0 };
+
+    ARRAY_EACH(pool, &config->pools)
+        ARRAY_EACH(target, &pool->targets) {
+            const struct strings *places = &target->spec.places;
+
+            /* A provider that cannot even be listed would only repeat its complaint. */
+            for (size_t i = 0;
+                 inspection->snapshot.providers[target->provider->index].listing && (!i || i < places->count); i++)
+                *ARRAY_PUSH(inspection->arena, &errands) = errand_for_rehearsal(
+                    config, &inspection->snapshot.installation, pool, target, places->count ? places->items[i] : NULL);
+        }
+    dry_run_errands(config, &errands);
+    ARRAY_EACH(errand, &errands)
+        note_rehearsal(inspection, talloc_steal(inspection->arena, *errand));
+}
+
+struct findings online_check(TALLOC_CTX *arena, const struct config *config)
+{
+    struct inspection inspection = { .arena = arena, .config = config };
+
+    check_database(&inspection);
+    dry_run_read(arena, config, &inspection.snapshot);
+    ARRAY_EACH(provider, &config->providers)
+        check_provider(&inspection, provider);
+    ARRAY_EACH(pool, &config->pools)
+        check_demand(&inspection, pool);
+    check_targets(&inspection);
+    return inspection.findings;
+}

@@ -1,0 +1,16 @@
+/* `check --online`: tries all that a controller would use, without spending or changing anything. */
+#pragma once
+
+#include "controller/config/config.h"
+
+struct finding {
+    const char *subject; /* as in "provider east" */
+    bool ok;
+    const char *message;
+};
+
+struct findings {
+    ARRAY(struct finding);
+};
+
+struct findings online_check(TALLOC_CTX *arena, const struct config *config);

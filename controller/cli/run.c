@@ -1,0 +1,30 @@
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "controller/cli/command.h"
+#include "controller/reconciler/daemon.h"
+#include "controller/store/database.h"
+
+static int run(struct invocation *invocation)
+{
+    TALLOC_CTX *hold = arena_new(invocation->arena);
+    bool is_clean = true;
+    struct error err;
+    bool ok = database_hold(hold, invocation->config, &err) && daemon_run(invocation->config, &is_clean, &err);
+    int status = ok ? EXIT_SUCCESS : command_fail(&err);
+
+    talloc_free(hold);
+    if (!is_clean)
+        _exit(status); /* a thread that is stuck in a call still uses what exit() would free */
+    return status;
+}
+
+const struct command run_command = {
+    .name = "run",
+    .summary = "Run the controller",
+    .doc = "Runs the controller. Any number may run on one database: one leads, and the others stand by.\n"
+           "The leader creates or migrates the schema.\n\n"
+           "SIGHUP reloads the configuration; a bad file leaves the old one in force.\n"
+           "SIGTERM hands over to a standby and leaves the machines running.",
+    .run = run,
+};

@@ -1,0 +1,114 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/file.h"
+#include "common/text.h"
+#include "controller/cli/command.h"
+#include "controller/store/database.h"
+#include "controller/store/schema.h"
+
+struct submission {
+    int64_t slots, priority, max_attempts;
+    int64_t run_at, delay_ms; /* at most one is set */
+};
+
+static bool read_flags(const struct invocation *invocation, struct submission *out)
+{
+    const char *when = flag_value(invocation, "run-at");
+
+    *out = (struct submission){ .slots = 1, .max_attempts = 3 };
+    if (when && !timestamp_parse(when, &out->run_at) && !duration_parse(when, &out->delay_ms))
+        return !command_misuse(invocation,
+                               "--run-at must be a time, such as 2027-01-31T08:00:00Z, or a delay, such as 2h");
+    return flag_integer(invocation, "slots", 1, MOST_SLOTS, &out->slots) &&
+           flag_integer(invocation, "priority", INT32_MIN, INT32_MAX, &out->priority) &&
+           flag_integer(invocation, "max-attempts", 1, 1000, &out->max_attempts);
+}
+
+static const char *read_payload(const struct invocation *invocation, struct error *err)
+{
+    const char *given = invocation->operands.count > 1 ? invocation->operands.items[1] : "{}";
+    const char *payload = text_equal(given, "-") ? file_read_fd(invocation->arena, STDIN_FILENO, MIB(1), err) : given;
+
+    if (!payload)
+        error_wrap(err, "the payload");
+    return payload;
+}
+
+static const PGresult *call_submit(const struct invocation *invocation, struct pg *pg, const char *payload,
+                                   const struct submission *job, struct error *err)
+{
+    TALLOC_CTX *arena = invocation->arena;
+
+    return pg_query(pg, arena,
+                    "SELECT gpuscale.submit($1, $2, $3, $4, coalesce(to_timestamp(nullif($5::float8, 0) / 1000),"
+                    "                       now() + $6::float8 * interval '1 millisecond'), $7, $8)",
+                    PG_ARGUMENTS(invocation->operands.items[0], payload, pg_number(arena, job->slots),
+                                 pg_number(arena, job->priority), pg_number(arena, job->run_at),
+                                 pg_number(arena, job->delay_ms), pg_number(arena, job->max_attempts),
+                                 flag_value(invocation, "key")),
+                    err);
+}
+
+/* It asks nothing of the schema but the function, so the client role will do. */
+static const PGresult *submit(const struct invocation *invocation, const struct submission *job, struct error *err)
+{
+    const char *payload = read_payload(invocation, err);
+    struct pg *pg = payload && database_hold(invocation->arena, invocation->config, err)
+                        ? database_connect(invocation->arena, invocation->config, PG_PRIMARY, err)
+                        : NULL;
+    const PGresult *rows = pg ? call_submit(invocation, pg, payload, job, err) : NULL;
+
+    if (pg && !rows && err->cls == ERR_NOT_FOUND && schema_migrate(pg, err))
+        rows = call_submit(invocation, pg, payload, job, err);
+    if (pg && !rows && err->cls == ERR_INVALID)
+        error_wrap(err, "the job was refused");
+    return rows;
+}
+
+static int run(struct invocation *invocation)
+{
+    struct submission job;
+    struct error err;
+
+    if (!read_flags(invocation, &job))
+        return EXIT_USAGE;
+
+    const struct pool *pool = invocation_pool(invocation, invocation->operands.items[0]);
+
+    if (!pool)
+        return EXIT_FAILURE;
+
+    const PGresult *rows = submit(invocation, &job, &err);
+
+    if (!rows)
+        return command_fail(&err);
+    printf(invocation->json ? "{\"id\":%s}\n" : "%s\n", pg_text(rows, 0, 0));
+    if (!pool->uses_queue || job.slots > pool->largest_slots)
+        fprintf(stderr, "gpuscale: warning: no machine will be launched for it, as pool %s %s\n", pool->name,
+                pool->uses_queue ? "has no target with so many slots" : "does not read the built-in queue");
+    return EXIT_SUCCESS;
+}
+
+const struct command submit_command = {
+    .name = "submit",
+    .operands = "POOL [PAYLOAD]",
+    .least_operands = 1,
+    .most_operands = 2,
+    .summary = "Add a job to the built-in queue",
+    .doc = "Adds a job to the built-in queue and prints its number. PAYLOAD is JSON of at most 1 MiB, or - to read it\n"
+           "from standard input; it is {} by default. Programs call the SQL function gpuscale.submit() instead.",
+    .flags =
+        (const struct flag[]){
+            { "slots", "N", "The slots that it takes, all on one machine; 1 by default." },
+            { "priority", "N", "Higher ones go first; 0 by default." },
+            { "run-at", "WHEN", "Not before this time (RFC 3339), or this delay, such as 2h." },
+            { "max-attempts", "N", "It fails for good after this many; 3 by default." },
+            { "key", "KEY", "Submitting the same key to the same pool again gives the same job." },
+            { 0 },
+        },
+    .prints_json = true,
+    .run = run,
+};

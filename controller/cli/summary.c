@@ -1,0 +1,65 @@
+#include "controller/cli/summary.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/duration.h"
+#include "common/text.h"
+#include "controller/cli/output.h"
+
+void summary_print_sums(const cJSON *pool)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    double actual = number_at(pool, "actual"), external = number_at(pool, "slots_external");
+    int64_t oldest_ms = SECONDS(number_at(pool, "oldest_wait_seconds"));
+
+    output_line(0, "Pool %s: %.0f machine%s, %.0f desired (min %.0f, max %.0f)", json_string(pool, "name"), actual,
+                plural((int64_t)actual), number_at(pool, "desired"), number_at(pool, "min"), number_at(pool, "max"));
+    output_line(2, "Demand: %s%.0f%s waiting%s, %.0f running",
+                text_equal(json_string(pool, "demand"), "known") ? "" : "unknown; at least ",
+                number_at(pool, "waiting"), cJSON_IsTrue(json_member(pool, "waiting_capped")) ? " or more" : "",
+                oldest_ms ? arena_printf(arena, " (the oldest for %s)", duration_format(oldest_ms).text) : "",
+                number_at(pool, "running"));
+    output_line(2, "Slots: %.0f wanted (%s), %.0f there or coming%s", number_at(pool, "slots_wanted"),
+                text_or(json_string(pool, "reason"), "no pass yet"), number_at(pool, "slots_supplied"),
+                external > 0 ? arena_printf(arena, " (%.0f external)", external) : "");
+}
+
+void summary_print_obstacles(const cJSON *pool)
+{
+    const cJSON *blocked = json_array(pool, "blocked"), *notes = json_array(pool, "notes"), *entry;
+
+    cJSON_ArrayForEach(entry, blocked)
+        output_line(2, "! %s: %s", json_string(entry, "cause"), json_string(entry, "reason"));
+    cJSON_ArrayForEach(entry, notes)
+        output_line(2, "Note: %s", entry->valuestring);
+}
+
+static bool is_an_obstacle(const cJSON *report, const char *message)
+{
+    const cJSON *pools = json_array(report, "pools"), *pool, *entry;
+
+    cJSON_ArrayForEach(pool, pools) {
+        const cJSON *blocked = json_array(pool, "blocked");
+
+        cJSON_ArrayForEach(entry, blocked)
+            if (strstr(message, json_string(entry, "reason")))
+                return true;
+    }
+    return false;
+}
+
+void summary_print_conditions(const cJSON *report)
+{
+    const cJSON *conditions = json_array(report, "conditions"), *condition;
+    bool any = false;
+
+    cJSON_ArrayForEach(condition, conditions)
+        if (!is_an_obstacle(report, json_string(condition, "message"))) {
+            output_line(0, "! %s: %s: %s", json_string(condition, "name"), json_string(condition, "subject"),
+                        json_string(condition, "message"));
+            any = true;
+        }
+    if (any)
+        putchar('\n');
+}
