@@ -1,9 +1,7 @@
 #include "common/json.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "common/clock.h"
@@ -89,10 +87,7 @@ void json_add_string(cJSON *object, const char *key, const char *text)
 
 void json_add_integer(cJSON *object, const char *key, int64_t value)
 {
-    char digits[24]; /* cJSON's own numbers are doubles */
-
-    snprintf(digits, sizeof digits, "%" PRId64, value);
-    must_allocate(cJSON_AddRawToObject(object, key, digits));
+    cJSON_AddNumberToObject(object, key, (double)value);
 }
 
 void json_add_time(cJSON *object, const char *key, int64_t epoch_ms)

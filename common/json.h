@@ -25,7 +25,7 @@ cJSON *json_array(const cJSON *object, const char *key);
 /* False unless the member is a finite number. */
 bool json_number(const cJSON *object, const char *key, double *out);
 
-/* A NULL text, and a time of 0, are written as null. */
+/* A NULL text, and a time of 0, are written as null. An integer is exact up to 15 digits. */
 void json_add_string(cJSON *object, const char *key, const char *text);
 void json_add_integer(cJSON *object, const char *key, int64_t value);
 void json_add_time(cJSON *object, const char *key, int64_t epoch_ms);
