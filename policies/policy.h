@@ -17,12 +17,21 @@ struct policy_settings {
 struct policy_input {
     const struct policy_settings *settings;
     int64_t waiting, running; /* slots */
+    bool is_complete;         /* false if a source has not answered, so that there may be more */
+    int64_t now;              /* milliseconds since 1970; it may step back */
+    int64_t boot_ms;          /* how long the pool's machines take to be ready; 0 until one has been */
+    const char *learned;      /* from the last decision, which may have been another policy's; or NULL */
 };
 
 struct policy_decision {
     int64_t slots;         /* wanted in all, the running ones included */
     int64_t idle_grace_ms; /* how long an idle machine is worth keeping */
     const char *reason;
+
+    /* Optional. */
+    int64_t kept_slots;  /* up to this many in all are worth keeping, though not worth launching */
+    int64_t wake_at;     /* when time alone would change this decision */
+    const char *learned; /* of bounded size, as it is stored; NULL if nothing new was learned */
 };
 
 struct policy {

@@ -18,11 +18,21 @@ static struct policy_decision ask_policy(struct pass *pass, struct roster *roste
         .settings = &pool->policy_settings,
         .waiting = work_slots(&need->waiting),
         .running = need->running,
+        .is_complete = roster->plan.demand_known,
+        .now = pass->now,
+        .boot_ms = roster->record.boot_ms,
+        .learned = roster->record.learned,
     };
 
     if (!pool->policy)
         return (struct policy_decision){ .reason = "the configuration has no such pool" };
-    return pool->policy->decide(pass->arena, &input);
+
+    struct policy_decision decision = pool->policy->decide(pass->arena, &input);
+
+    if (decision.learned)
+        roster->record.learned = decision.learned;
+    pass_due(pass, decision.wake_at);
+    return decision;
 }
 
 /* The jobs that should have a slot now. Each size gets its share, rounded up, so that none is left with no machine. */
@@ -115,6 +125,9 @@ void scale_pool(struct pass *pass, struct roster *roster)
     if (roster->frozen) {
         explain_freeze(pass, roster);
     } else {
+        /* While machines are lacking, one that the work cannot use is only in the way. */
+        if (decision.kept_slots && !growth.lacking)
+            supply_keep(roster, &ranked, decision.kept_slots + spare);
         shrink_pool(pass, roster, &ranked, &bounds, decision.idle_grace_ms);
         shrink_outdated(pass, roster, &ranked);
     }

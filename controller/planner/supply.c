@@ -122,3 +122,19 @@ void supply_fill(struct pass *pass, struct roster *roster, const struct members 
     }
     work_add(pass->arena, work, 1, unowned);
 }
+
+void supply_keep(struct roster *roster, const struct members *ranked, int64_t slots)
+{
+    slots -= roster->plan.external;
+    ARRAY_EACH(member, ranked)
+        slots -= (*member)->needed ? room_of(*member).slots : 0;
+    ARRAY_EACH(each, ranked) {
+        struct member *member = *each;
+
+        if (slots <= 0 || member->needed || machine_is_unsent(&member->machine))
+            continue;
+        member->needed = true;
+        slots -= room_of(member).slots;
+        roster->plan.kept++;
+    }
+}

@@ -1,0 +1,69 @@
+#include "policies/adaptive/arrivals.h"
+
+#include <math.h>
+
+static const double FASTEST_PACE = 15;
+/* Until more is known, the paces together make a second arrival likely and not certain. */
+static const double FIRST_GUESS = 0.1;
+/* Old evidence fades over about this many arrivals. */
+static const double MEMORY = 128;
+
+/* The time in which an arrival fades. */
+static double span_of(int pace)
+{
+    return FASTEST_PACE * (1 << 2 * pace);
+}
+
+static double yield_of(const struct pace *pace)
+{
+    return (pace->caused + FIRST_GUESS) / (pace->faded + 1);
+}
+
+static double rate_at_pace(const struct arrivals *arrivals, int pace)
+{
+    return yield_of(&arrivals->paces[pace]) * arrivals->paces[pace].fresh / span_of(pace);
+}
+
+void arrivals_age(struct arrivals *arrivals, double elapsed)
+{
+    for (int i = 0; i < PACE_COUNT; i++) {
+        struct pace *pace = &arrivals->paces[i];
+        double fading = pace->fresh * -expm1(-elapsed / span_of(i));
+
+        pace->fresh -= fading;
+        pace->faded += fading;
+    }
+}
+
+/* Each pace gets the credit for it by its share of the forecast: a step of expectation-maximisation. */
+void arrivals_add(struct arrivals *arrivals)
+{
+    double rate = arrivals_rate(arrivals, 0);
+
+    for (int i = 0; i < PACE_COUNT; i++) {
+        struct pace *pace = &arrivals->paces[i];
+        double share = rate > 0 ? rate_at_pace(arrivals, i) / rate : 0;
+
+        pace->caused += share - pace->caused / MEMORY;
+        pace->faded -= pace->faded / MEMORY;
+        pace->fresh++;
+    }
+}
+
+double arrivals_rate(const struct arrivals *arrivals, double after)
+{
+    double rate = 0;
+
+    for (int i = 0; i < PACE_COUNT; i++)
+        rate += rate_at_pace(arrivals, i) * exp(-after / span_of(i));
+    return rate;
+}
+
+double arrivals_echo(const struct arrivals *arrivals, double within)
+{
+    double count = 0;
+
+    for (int i = 0; i < PACE_COUNT; i++)
+        count += yield_of(&arrivals->paces[i]) * -expm1(-within / span_of(i));
+    return count;
+}

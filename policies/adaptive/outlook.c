@@ -1,0 +1,123 @@
+#include "policies/adaptive/outlook.h"
+
+#include <math.h>
+
+enum { MOST_SHARING = 1000, MOST_IN_RESERVE = 10000 };
+
+/* At 1, a forecast would feed on itself without end. */
+static const double STRONGEST_ECHO = 0.9;
+
+static double brief_share(const struct outlook *outlook)
+{
+    return runs_brief_share(&outlook->experience->runs);
+}
+
+static double brief_s(const struct outlook *outlook)
+{
+    return runs_brief_s(&outlook->experience->runs, outlook->boot_s);
+}
+
+/* How long a job keeps a slot from the next one: until it ends, or until another slot has booted. */
+static double occupation_s(const struct outlook *outlook)
+{
+    return brief_share(outlook) * brief_s(outlook) + (1 - brief_share(outlook)) * outlook->boot_s;
+}
+
+static double chance_of_brief(const struct outlook *outlook, uint64_t run)
+{
+    const struct experience *experience = outlook->experience;
+    int64_t age_ms = experience->changed_at + outlook->quiet_ms - experience->runs.started_at[run];
+
+    return runs_chance_of_brief(&experience->runs, (double)age_ms / 1000, outlook->boot_s);
+}
+
+int64_t outlook_passing(const struct outlook *outlook)
+{
+    int64_t slots = 0;
+
+    for (uint64_t run = 0; run < outlook->experience->runs.young; run++)
+        slots += chance_of_brief(outlook, run) > 0.5;
+    return slots;
+}
+
+/* Putting a launch off for a second saves a boot if the run ends in that second, and costs a second of waiting if the
+ * run is a long one. A slot that comes free serves jobs until a boot has passed or it meets a long one. */
+double outlook_reachable(const struct outlook *outlook)
+{
+    double runs_in_a_boot = outlook->boot_s / brief_s(outlook);
+    double served = fmin(runs_in_a_boot, 1 / (1 - brief_share(outlook)));
+    double slots = 0, jobs = 0;
+
+    for (uint64_t run = 0; run < outlook->experience->runs.young; run++) {
+        double chance = chance_of_brief(outlook, run);
+
+        if (chance * runs_in_a_boot > outlook->wait_cost * (1 - chance)) {
+            slots++;
+            jobs += chance * served;
+        }
+    }
+    return fmax(slots, jobs);
+}
+
+/* With n on a slot, each job bears 1/n of the boot and waits for (n - 1)/2 others. This n costs least. Behind a long
+ * run, a job loses both the boot in which that shows and the boot of its own slot. */
+double outlook_sharing(const struct outlook *outlook)
+{
+    double delay_s = occupation_s(outlook) + (1 - brief_share(outlook)) * outlook->boot_s;
+
+    return fmax(1, fmin(sqrt(2 * outlook->boot_s / (outlook->wait_cost * delay_s)), MOST_SHARING));
+}
+
+static double rate_after(const struct outlook *outlook, double seconds)
+{
+    return arrivals_rate(&outlook->experience->arrivals, (double)outlook->quiet_ms / 1000 + seconds);
+}
+
+double outlook_rate(const struct outlook *outlook)
+{
+    return rate_after(outlook, 0);
+}
+
+/* Adds slots for as long as each saves `price` a second. An arrival costs `cold_cost` if there is none, and otherwise
+ * its wait in Erlang's queue, which a launch would end after a boot. */
+static int64_t reserve_for(const struct outlook *outlook, double rate, double cold_cost, double price)
+{
+    double load = rate * occupation_s(outlook), cost = rate * cold_cost, erlang_b = 1;
+    int64_t reserve = 0;
+
+    for (; reserve < MOST_IN_RESERVE; reserve++) {
+        double slots = (double)reserve + 1, wait_s = outlook->boot_s;
+
+        erlang_b = load * erlang_b / (slots + load * erlang_b);
+        if (load < slots)
+            wait_s = erlang_b / (1 - load / slots * (1 - erlang_b)) * fmin(wait_s, occupation_s(outlook) / (slots - load));
+
+        double next_cost = rate * outlook->wait_cost * wait_s;
+
+        /* Slots too few for the load save nothing one by one, though enough of them would. */
+        if (load < slots ? cost - next_cost < price : cost < price * slots)
+            break;
+        cost = next_cost;
+    }
+    return reserve;
+}
+
+/* A cold start costs the boot and its job's wait. Brief jobs that come meanwhile wait half as long, where one slot
+ * would have served them all. */
+int64_t outlook_worth_keeping(const struct outlook *outlook)
+{
+    double rate = outlook_rate(outlook), boot_s = outlook->boot_s;
+    double followers = arrivals_echo(&outlook->experience->arrivals, boot_s) + rate * boot_s;
+    double waits = 1 + brief_share(outlook) * followers / 2;
+
+    return reserve_for(outlook, rate, boot_s * (1 + outlook->wait_cost * waits), 1);
+}
+
+/* A launch serves the rate of a boot from now, and must save twice its price, so as to repay its boot in the next. */
+int64_t outlook_worth_launching(const struct outlook *outlook)
+{
+    double echo = fmin(arrivals_echo(&outlook->experience->arrivals, outlook->boot_s), STRONGEST_ECHO);
+    double rate = fmin(rate_after(outlook, outlook->boot_s) / (1 - echo), outlook_rate(outlook));
+
+    return reserve_for(outlook, rate, outlook->boot_s * outlook->wait_cost, 2);
+}

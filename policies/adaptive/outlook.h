@@ -1,0 +1,24 @@
+/* What slots are worth, given the experience. Costs are in seconds of a slot's time: a launch costs a boot, an idle
+ * slot costs 1 a second, and a waiting job costs `wait_cost` a second. */
+#pragma once
+
+#include "policies/adaptive/experience.h"
+
+struct outlook {
+    const struct experience *experience;
+    int64_t quiet_ms; /* since the counts last changed */
+    double boot_s, wait_cost;
+};
+
+/* Running slots that will probably come free within a boot. */
+int64_t outlook_passing(const struct outlook *outlook);
+/* How many waiting jobs are better left to those slots than given new ones. */
+double outlook_reachable(const struct outlook *outlook);
+/* How many waiting jobs should share one new slot; at least 1. */
+double outlook_sharing(const struct outlook *outlook);
+
+/* Arrivals a second. */
+double outlook_rate(const struct outlook *outlook);
+/* How many slots, beyond those in long runs, are worth keeping for jobs yet to come; and worth launching. */
+int64_t outlook_worth_keeping(const struct outlook *outlook);
+int64_t outlook_worth_launching(const struct outlook *outlook);
