@@ -97,8 +97,8 @@ class System(contextlib.ExitStack):
     def cli(self, *words, status=0, **options):
         return run(GPUSCALE, *words, "-c", self.path, env=self.env, status=status, **options)
 
-    def json(self, *words, status=0):
-        return json.loads(self.cli(*words, "--json", status=status).stdout)
+    def json(self, *words, **options):
+        return json.loads(self.cli(*words, "--json", **options).stdout)
 
     def status(self):
         return self.json("status")
