@@ -29,7 +29,9 @@ static void notice_readiness(struct pass *pass, struct member *member)
         return;
     }
     member_tell(pass, member, EVENT_MACHINE_READY, "is ready after %s", duration_format(took_ms).text);
-    if (machine->borrowed || !machine->resumed)
+    /* A boot that began before we watched may span a jump of the clock. */
+    if ((machine->borrowed || !machine->resumed) &&
+        machine->requested_at >= pass->snapshot->installation.watching_since)
         record->boot_ms = record->boot_ms ? (3 * record->boot_ms + took_ms) / 4 : took_ms;
 }
 
@@ -141,6 +143,9 @@ static void check_staying(struct pass *pass, struct member *member)
 
     const char *reason = dismissal(pass, member);
 
+    if (machine->has_twin && !reason && member->roster->pool->listeners)
+        roster_block(pass, member->roster, CAUSE_DRAINING,
+                     pass_text(pass, "%s takes no job until its duplicate is gone", machine->name));
     if (reason)
         member_retire(pass, member, reason);
     else if (machine_is_coming(machine))

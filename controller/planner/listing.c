@@ -58,6 +58,13 @@ static void launch_failed_late(struct pass *pass, struct member *member, const s
         member_retire(pass, member, instance->failure->text);
 }
 
+/* Its record stays for as long as its duplicate's workers may be using its name. */
+static void gone(struct pass *pass, struct member *member, const struct instance *instance)
+{
+    if (!member->machine.has_twin || !member->crew.live)
+        ended(pass, member, instance->detail);
+}
+
 static void stopped(struct pass *pass, struct member *member, const struct instance *instance)
 {
     struct machine *machine = &member->machine;
@@ -117,7 +124,7 @@ static void present(struct pass *pass, struct member *member, const struct insta
     if (instance->failure && machine_is_coming(machine) && !machine_is_unsent(machine))
         launch_failed_late(pass, member, instance);
     else if (instance->state == INSTANCE_GONE)
-        ended(pass, member, instance->detail);
+        gone(pass, member, instance);
     else if (is_down)
         stopped(pass, member, instance);
     else

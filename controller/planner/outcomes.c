@@ -57,7 +57,8 @@ void outcomes_apply(struct pass *pass)
     ARRAY_EACH(outcome, &pass->snapshot->outcomes) {
         struct member *member = pass_member(pass, outcome->machine);
 
-        if (!member)
+        /* A promoted standby may lack the commit that counted the call. */
+        if (!member || (outcome->failure && !member->machine.sends))
             continue;
         member->machine.acted_at = pass->now;
         if (outcome->kind == CALL_STOP || outcome->kind == CALL_DESTROY) {

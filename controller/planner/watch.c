@@ -77,12 +77,13 @@ void watch_pool(struct pass *pass, struct roster *roster)
 {
     const char *name = roster->pool->name;
     const struct machine *ready = NULL, *stranded = NULL;
-    bool any_present = false;
+    bool any_present = false, any_coming = false;
 
     ARRAY_EACH(member, &roster->members) {
         const struct machine *machine = &(*member)->machine;
 
         any_present |= machine_is_present(machine);
+        any_coming |= machine_is_coming(machine);
         if (machine->state == MACHINE_READY)
             ready = machine;
         if (!(*member)->provider && machine->state != MACHINE_GONE)
@@ -95,6 +96,10 @@ void watch_pool(struct pass *pass, struct roster *roster)
         roster_block(pass, roster, CAUSE_RELEASE, reason);
         condition_raise_in(pass, roster, EVENT_MACHINE_STRANDED, reason, 0);
     }
+    if (roster->plan.waiting && !roster->plan.blocked.count && !roster->plan.actions.count)
+        roster_note(pass, roster,
+                    any_coming ? "machines are on their way for the work that waits"
+                               : "there is room for the work that waits, and no worker has taken it yet");
     if (ready && !roster->record.online)
         pass_event(pass, EVENT_POOL_ONLINE, name, NULL,
                    pass_text(pass, "pool %s is online: %s is ready on %s", name, ready->name, ready->provider));

@@ -401,6 +401,22 @@ static void every_wait_has_a_reason_when_a_new_leader_cannot_list(void **state)
     then_blocked(world, CAUSE_PROVIDER, "provider a cannot be listed: page 2 failed");
 }
 
+static void every_wait_has_a_reason_even_when_nothing_stands_in_its_way(void **state)
+{
+    struct world *world = *state;
+
+    given_pool(world, "max = 10;");
+    given_jobs(world, 1, MINUTES(1));
+    when_time_passes(world, SECONDS(30));
+    assert_true(is_noted(world, "machines are on their way"));
+
+    when_time_passes(world, MINUTES(2));
+    fake_worker_kill(world, &the_vm(world, 0)->worker, NEVER);
+    given_jobs(world, 1, MINUTES(1));
+    when_time_passes(world, SECONDS(10));
+    assert_true(is_noted(world, "no worker has taken it yet"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -427,6 +443,7 @@ int main(void)
         STORY(every_wait_has_a_reason_and_a_long_one_raises_an_alert),
         STORY(every_wait_has_a_reason_when_the_policy_lets_work_queue),
         STORY(every_wait_has_a_reason_when_a_new_leader_cannot_list),
+        STORY(every_wait_has_a_reason_even_when_nothing_stands_in_its_way),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -301,6 +301,35 @@ static void a_machine_that_an_operator_drains_finishes_its_job_and_is_replaced(v
     assert_int_equal(the_record(world, 0)->state, MACHINE_GONE);
 }
 
+static void a_small_spare_gives_up_the_last_place_to_a_large_job(void **state)
+{
+    struct world *world = *state;
+
+    given_pool(world,
+               "spare = 1; max = 1; targets = ({ provider = 'a'; slots = 1; }, { provider = 'b'; slots = 4; });");
+    when_time_passes(world, MINUTES(2));
+    given_job(world, "gpu", (struct fake_job){ .slots = 4, .run_ms = MINUTES(1) });
+
+    when_time_passes(world, MINUTES(10));
+
+    then_every_job_ran_once(world);
+}
+
+static void a_burst_that_meets_a_full_and_idle_pool_replaces_nothing(void **state)
+{
+    struct world *world = *state;
+
+    given_pool(world, "min = 2; max = 2;");
+    when_time_passes(world, MINUTES(30));
+    ARRAY_EACH(worker, &world->workers)
+        (*worker)->cut_off_until = world->now + SECONDS(1);
+
+    given_jobs(world, 10, MINUTES(1));
+    when_time_passes(world, MINUTES(10));
+
+    then_ever_made(world, 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -322,6 +351,8 @@ int main(void)
         STORY(a_hold_is_a_floor_that_expires),
         STORY(a_paused_pool_neither_grows_nor_shrinks),
         STORY(a_machine_that_an_operator_drains_finishes_its_job_and_is_replaced),
+        STORY(a_small_spare_gives_up_the_last_place_to_a_large_job),
+        STORY(a_burst_that_meets_a_full_and_idle_pool_replaces_nothing),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

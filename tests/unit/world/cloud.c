@@ -38,7 +38,7 @@ static void name_instance(struct world *world, const struct pool *pool, const st
 
     if (!vm)
         fake_vm_new(world, pool, target, name, NULL);
-    else if (!vm->token)
+    else if (!vm->token || promises_record_may_be_lost(world, vm))
         promises_excuse(vm); /* it may have been started while it had no name in the configuration */
 }
 
@@ -180,7 +180,7 @@ static bool describe(const struct vm *vm, const struct survey *survey, int64_t a
 static bool list(struct world *world, struct fake_cloud *cloud, struct errand *errand)
 {
     bool lags = fake_strikes(world, FAULT_LAGGING_LISTING);
-    int64_t lag_ms = lags ? dice_between(&world->dice, 1, errand->provider->settle_ms / 3) : 0;
+    int64_t lag_ms = lags ? dice_between(&world->dice, 1, errand->provider->settle_ms / 3) : cloud->lag_ms;
     struct instance instance;
 
     if (fake_strikes(world, FAULT_FAILED_LISTING))

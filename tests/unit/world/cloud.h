@@ -20,6 +20,7 @@ struct fake_cloud {
     int64_t stock, spot_stock;                    /* the most machines of each kind that it has for us */
     const char *sold_out_place;
     int64_t creates_per_second, second, creates_this_second;
+    int64_t lag_ms;
     int64_t listed_as_of; /* listings lag, but never go back in time */
     struct fake_quota quota;
 };

@@ -98,14 +98,14 @@ static void begin_pass(struct world *world, struct fake_daemon *daemon)
     daemon->commit_at = world->now + PASS_MS;
 }
 
-static bool commit(struct world *world, const struct fake_pass *pass)
+static bool commit(struct world *world, const struct config *config, const struct fake_pass *pass)
 {
     if (!fake_store_is_up(world) || pass->read_at < world->commits_lost_at ||
         pass->snapshot.installation.epoch != world->store.installation.epoch ||
         fake_strikes(world, FAULT_FAILED_COMMIT))
         return false;
     fake_store_commit(world, &pass->snapshot, &pass->plan);
-    promises_note_commit(world, &pass->snapshot);
+    promises_note_commit(world, config, &pass->snapshot);
     return !fake_strikes(world, FAULT_UNCONFIRMED_COMMIT);
 }
 
@@ -121,7 +121,7 @@ static void end_pass(struct world *world, struct fake_daemon *daemon)
     struct fake_pass *pass = daemon->pass;
 
     daemon->pass = NULL;
-    if (!commit(world, pass)) {
+    if (!commit(world, daemon->config, pass)) {
         tracker_drop_outcomes(daemon->tracker);
         talloc_free(pass);
         daemon->reconnects = true;

@@ -28,14 +28,13 @@ static struct heard *heard_of(struct world *world, const struct fake_daemon *dae
 
 void promises_note_reading(struct world *world, const struct fake_daemon *daemon, const struct errand *errand)
 {
-    if (errand->config == daemon->config && (errand->kind == ERRAND_DEMAND || errand->kind == ERRAND_QUOTAS))
-        heard_of(world, daemon, errand->pool ? errand->pool->name : errand->provider->name)->began_at =
-            errand->ok ? errand->began_ms : 0;
-}
+    if (errand->config != daemon->config || (errand->kind != ERRAND_DEMAND && errand->kind != ERRAND_QUOTAS))
+        return;
 
-static bool is_counted(const struct world *world, const struct vm *vm)
-{
-    return vm_costs_money(vm) && !vm->unknowable_for && promises_is_ours(world, vm);
+    struct heard *heard = heard_of(world, daemon, errand->pool ? errand->pool->name : errand->provider->name);
+
+    heard->began_at = errand->ok ? errand->began_ms : 0;
+    heard->work = errand->reading.waiting + errand->reading.running;
 }
 
 static const struct vm *vm_of(const struct world *world, const struct machine *machine)
@@ -57,22 +56,34 @@ static struct totals totals_beside(const struct review *review, const struct mac
     struct totals totals = { 0 };
 
     ARRAY_EACH(vm, &review->world->vms)
-        if (is_counted(review->world, *vm)) {
+        if (promises_count(review->world, *vm)) {
             totals.in_pool += text_equal((*vm)->worker.pool, launched->pool);
             totals.on_provider += text_equal((*vm)->cloud->name, launched->provider);
-            totals.per_hour += (*vm)->price;
+            totals.per_hour += promises_known_price(review->world, *vm);
         }
     ARRAY_EACH(each, &review->plan->machines) {
         const struct machine *machine = *each;
         const struct vm *vm = vm_of(review->world, machine);
 
-        if (machine->state == MACHINE_REQUESTED && !(vm && is_counted(review->world, vm))) {
+        if (machine->state == MACHINE_REQUESTED && !(vm && promises_count(review->world, vm))) {
             totals.in_pool += text_equal(machine->pool, launched->pool);
             totals.on_provider += text_equal(machine->provider, launched->provider);
             totals.per_hour += machine->price;
         }
     }
     return totals;
+}
+
+/* What a machine takes of a cloud's own quota is known only from its target. */
+static bool has_machine_without_target(const struct review *review)
+{
+    ARRAY_EACH(machine, &review->snapshot->machines) {
+        const struct pool *pool = config_pool(review->config, machine->pool);
+
+        if (machine_is_present(machine) && (!pool || !pool_target(pool, machine->target)))
+            return true;
+    }
+    return false;
 }
 
 /* The cloud's own quota is known from the first reading that began after it changed. */
@@ -83,7 +94,7 @@ static double known_room(const struct review *review, const struct provider_conf
     double machines = provider->quotas.count ? provider->quotas.items[0].limit : INFINITY;
 
     if (cloud->quota.units && heard_of(world, world->lock_holder, provider->name)->began_at > cloud->quota.changed_at &&
-        review->snapshot->providers[provider->index].quotas)
+        review->snapshot->providers[provider->index].quotas && !has_machine_without_target(review))
         machines = fmin(machines, (cloud->quota.limit - cloud->quota.others) / cloud->quota.units);
     return machines;
 }
@@ -116,14 +127,24 @@ static void check_spend(const struct review *review)
         world->audit.cost = 0; /* the month has turned */
 }
 
+static void check_demand(const struct review *review, const struct pool *pool, const struct machine *machine)
+{
+    struct world *world = review->world;
+    const struct heard *heard = heard_of(world, world->lock_holder, pool->name);
+
+    if (world->now - heard->began_at > 2 * (review->config->interval_ms + pool->demand.items->timeout_ms))
+        fake_fail(world, "promise 5: %s is given up while demand is unknown", machine->name);
+    if (!pool->listeners && heard->work)
+        fake_fail(world, "promise 2: %s has no listener, and is given up while its pool has work", machine->name);
+}
+
 static void check_idle(const struct review *review, const struct pool *pool, const struct machine *machine)
 {
     struct world *world = review->world;
     const struct vm *vm = vm_of(world, machine);
-    int64_t read_at = heard_of(world, world->lock_holder, pool->name)->began_at;
 
-    if (!pool->uses_queue && world->now - read_at > 2 * (review->config->interval_ms + pool->demand.items->timeout_ms))
-        fake_fail(world, "promise 5: %s is given up while demand is unknown", machine->name);
+    if (!pool->uses_queue)
+        check_demand(review, pool, machine);
     if (!vm || vm->instance.state != INSTANCE_RUNNING || world->jumped_at >= vm->started_at ||
         world->commits_lost_at >= vm->started_at || !vm->token)
         return;
@@ -162,8 +183,12 @@ static bool has_work_waiting(const struct world *world, const char *pool)
 
 static bool is_explained(const struct review *review, const struct pool_plan *pool)
 {
-    if (pool->blocked.count || !has_work_waiting(review->world, pool->name))
+    if (pool->blocked.count || !pool->config || !has_work_waiting(review->world, pool->name))
         return true;
+    /* Without listeners, only a listing can tell that the room which the plan's note speaks of is not there. */
+    ARRAY_EACH(provider, &review->config->providers)
+        if (!pool->config->listeners && pool->notes.count && review->snapshot->providers[provider->index].failure)
+            return true;
     ARRAY_EACH(machine, &review->plan->machines)
         if (machine_is_coming(*machine) && text_equal((*machine)->pool, pool->name))
             return true;

@@ -9,22 +9,25 @@ void promises_excuse(struct vm *vm)
     vm->unknowable_for = LISTINGS_TO_FIND_A_MACHINE;
 }
 
-void promises_note_commit(struct world *world, const struct snapshot *snapshot)
+static bool shows_running(const struct instances *listing, const struct vm *vm)
 {
-    const struct config *config = world->lock_holder ? world->lock_holder->config : NULL;
+    ARRAY_EACH(instance, listing)
+        if (instance->id == vm->instance.id)
+            return instance->state == INSTANCE_RUNNING && vm->instance.state == INSTANCE_RUNNING;
+    return false;
+}
 
-    for (size_t i = 0; config && i < config->providers.count; i++) {
-        const struct provider_view *view = &snapshot->providers[i];
+void promises_note_commit(struct world *world, const struct config *config, const struct snapshot *snapshot)
+{
+    ARRAY_EACH(provider, &config->providers) {
+        const struct provider_view *view = &snapshot->providers[provider->index];
 
         if (!view->listing || !view->listing_is_new)
             continue;
         ARRAY_EACH(vm, &world->vms)
-            for (size_t k = 0; (*vm)->unknowable_for && k < view->listing->count; k++) {
-                const struct instance *instance = &view->listing->items[k];
-
-                (*vm)->unknowable_for -= instance->id == (*vm)->instance.id && instance->state == INSTANCE_RUNNING &&
-                                         (*vm)->instance.state == INSTANCE_RUNNING;
-            }
+            if ((*vm)->unknowable_for && shows_running(view->listing, *vm) &&
+                !strings_contain(&snapshot->in_flight, (*vm)->instance.name))
+                (*vm)->unknowable_for--;
     }
 }
 
@@ -45,7 +48,7 @@ static bool bears_our_mark(const struct world *world, const struct vm *vm)
     return mark && (mark == installation->id || strings_contain(&installation->adopted, mark));
 }
 
-static bool record_may_be_lost(const struct world *world, const struct vm *vm)
+bool promises_record_may_be_lost(const struct world *world, const struct vm *vm)
 {
     return world->commits_lost_at >= vm->started_at || vm->times_missed > 1;
 }
@@ -55,7 +58,7 @@ bool promises_is_ours(const struct world *world, const struct vm *vm)
 {
     if (vm->instance.installation)
         return bears_our_mark(world, vm);
-    return is_named(world->config, vm) || (vm->token && !record_may_be_lost(world, vm));
+    return is_named(world->config, vm) || (vm->token && !promises_record_may_be_lost(world, vm));
 }
 
 const struct machine *promises_record_of(const struct world *world, const struct vm *vm)
@@ -67,11 +70,23 @@ const struct machine *promises_record_of(const struct world *world, const struct
     return NULL;
 }
 
+double promises_known_price(const struct world *world, const struct vm *vm)
+{
+    const struct machine *record = promises_record_of(world, vm);
+
+    return record && !record->target ? 0 : vm->price;
+}
+
+bool promises_count(const struct world *world, const struct vm *vm)
+{
+    return vm_costs_money(vm) && !vm->unknowable_for && promises_is_ours(world, vm);
+}
+
 void promises_count_cost(struct world *world, int64_t ms)
 {
     ARRAY_EACH(vm, &world->vms)
-        if (vm_costs_money(*vm) && !(*vm)->unknowable_for && promises_is_ours(world, *vm))
-            world->audit.cost += (*vm)->price * (double)ms / (double)HOURS(1);
+        if (promises_count(world, *vm))
+            world->audit.cost += promises_known_price(world, *vm) * (double)ms / (double)HOURS(1);
 }
 
 static void check_one_machine(struct world *world, struct vm *vm, const struct trip *trip)
@@ -132,13 +147,13 @@ static bool is_orphaned(const struct world *world, const struct vm *vm, const st
 {
     const struct fake_job *job = vm->worker.uses_queue ? &world->store.jobs.items[task->job] : NULL;
 
-    if (!record_may_be_lost(world, vm) && !vm->has_namesake)
+    if (!promises_record_may_be_lost(world, vm) && !vm->has_namesake)
         return false;
     if (job)
         return job->state != JOB_IS_RUNNING || job->attempt != task->attempt;
     ARRAY_EACH(listener, &world->store.listeners)
         if (listener->row.id == vm->worker.listener)
-            return false;
+            return vm->worker.registered_at > task->began_at;
     return true;
 }
 
@@ -168,7 +183,7 @@ void promises_check_fleet(struct world *world)
     ARRAY_EACH(each, &world->vms) {
         const struct vm *vm = *each;
 
-        if (vm_costs_money(vm) && !vm->unknowable_for && !promises_record_of(world, vm) && promises_is_ours(world, vm))
+        if (promises_count(world, vm) && !promises_record_of(world, vm))
             fake_fail(world, "promise 3: %s (%s) is %s and is not counted", vm->instance.name, vm->instance.id,
                       instance_state_name(vm->instance.state));
     }

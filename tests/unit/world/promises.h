@@ -11,6 +11,7 @@ struct heard {
     const char *subject; /* a pool's demand, or a provider's quotas */
     const struct fake_daemon *daemon;
     int64_t began_at; /* of the latest reading to reach the daemon; 0 if that failed */
+    int64_t work;
 };
 
 struct unexplained {
@@ -32,7 +33,7 @@ struct audit {
 void promises_excuse(struct vm *vm);
 void promises_count_cost(struct world *world, int64_t ms);
 void promises_note_reading(struct world *world, const struct fake_daemon *daemon, const struct errand *errand);
-void promises_note_commit(struct world *world, const struct snapshot *snapshot);
+void promises_note_commit(struct world *world, const struct config *config, const struct snapshot *snapshot);
 
 /* After a call has reached its cloud. */
 void promises_check_launch(struct world *world, const struct trip *trip);
@@ -47,6 +48,12 @@ void promises_check_fleet(struct world *world);
 
 /* It runs a job that no exception allows to be interrupted. */
 bool promises_protect(struct world *world, const struct fake_worker *worker);
+/* It is ours and costs money, and a leader could know that. */
+bool promises_count(const struct world *world, const struct vm *vm);
+/* 0 for a machine that was adopted and fits no target. */
+double promises_known_price(const struct world *world, const struct vm *vm);
 /* The present record of a machine, or NULL. */
 const struct machine *promises_record_of(const struct world *world, const struct vm *vm);
+/* Through lost commits, or two listings that missed it. */
+bool promises_record_may_be_lost(const struct world *world, const struct vm *vm);
 bool promises_is_ours(const struct world *world, const struct vm *vm);

@@ -120,6 +120,8 @@ static void write_machine(struct world *world, struct machine machine)
     if (row->state != machine.state || !row->name)
         fake_narrate(world, "%s is recorded as %s: %s", machine.name, machine_state_names[machine.state],
                      machine.reason);
+    if (machine.sends < 0 || machine.tries < 0)
+        fake_fail(world, "the calls for %s are miscounted", machine.name);
     machine.request = NULL;
     machine.worked_at = row->worked_at;
     machine.vacated_at = row->vacated_at;

@@ -112,6 +112,7 @@ static void converse(struct world *world, struct fake_worker *worker)
         const char *machine = worker->vm ? worker->vm->instance.name : NULL;
 
         worker->listener = fake_register(world, worker->pool, machine, worker->slots);
+        worker->registered_at = world->now;
         worker->ready_at = worker->ready_at ? worker->ready_at : world->now;
         fake_narrate(world, "a worker registers on %s", worker->vm ? worker->vm->instance.id : "a desk");
         send_heartbeat(world, worker);

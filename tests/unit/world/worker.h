@@ -32,7 +32,7 @@ struct fake_worker {
     bool spot_notice, fails_jobs;
     const char *unhealthy;
 
-    int64_t ready_at, heard_at;
+    int64_t ready_at, registered_at, heard_at;
     int64_t longest_silence_ms; /* in this run of its host, while the database was up */
 };
 
