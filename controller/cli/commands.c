@@ -10,6 +10,7 @@ extern const struct command submit_command;
 extern const struct command jobs_command;
 extern const struct command adopt_command;
 extern const struct command schema_command;
+extern const struct command simulate_command;
 
 /* In the order of `gpuscale --help`. */
 /* clang-format off */
@@ -24,5 +25,6 @@ const struct command *const commands[] = {
     &jobs_command,
     &adopt_command,
     &schema_command,
+    &simulate_command,
     NULL,
 };

@@ -73,9 +73,9 @@ bool amendment_apply(const struct amendment *amendment, config_setting_t *root, 
     config_setting_t *pool = keep_only_pool(config_setting_get_member(root, "pools"), amendment->pool);
 
     if (!pool && amendment->pool)
-        problems_add(problems, 0, "it has no pool %s", amendment->pool);
+        problems_add(problems, 0, "the file has no pool %s", amendment->pool);
     else if (!pool)
-        problems_add(problems, 0, "it does not have exactly one pool: choose one with --pool");
+        problems_add(problems, 0, "the file does not have exactly one pool: choose one with --pool");
     if (!pool)
         return false;
     ARRAY_EACH(setting, &amendment->settings) {

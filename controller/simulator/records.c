@@ -110,7 +110,8 @@ static void show_demand(struct records *records)
 
 static bool is_same_month(int64_t a, int64_t b)
 {
-    return a / DAYS(1) == b / DAYS(1) || !strncmp(timestamp_format(a).text, timestamp_format(b).text, strlen("2026-03"));
+    return a / DAYS(1) == b / DAYS(1) ||
+           !strncmp(timestamp_format(a).text, timestamp_format(b).text, strlen("2026-03"));
 }
 
 const struct snapshot *records_show(struct records *records)
@@ -165,7 +166,8 @@ static void release(struct records *records, size_t index)
 
     if (!rental->released_at) {
         rental->released_at = now;
-        records->snapshot.spent_this_month += rental_cost(rental, rental_billed_ms(rental) - (now - rental->requested_at));
+        records->snapshot.spent_this_month +=
+            rental_cost(rental, rental_billed_ms(rental) - (now - rental->requested_at));
     }
     machine_move(machine, machine->parking ? ON_STOPPED : ON_ENDED, NULL, now);
 }

@@ -102,7 +102,10 @@ bool replay_run(TALLOC_CTX *arena, const struct replay *replay, struct world *ou
     struct run run = {
         .replay = replay,
         .world = out,
-        .records = { .config = replay->config, .world = out, .boot_ms = replay->boot_ms, .resume_ms = replay->resume_ms },
+        .records = { .config = replay->config,
+                     .world = out,
+                     .boot_ms = replay->boot_ms,
+                     .resume_ms = replay->resume_ms },
         .pass_arena = pass_arena,
         .pass_at = replay->trace->items[0].submit_at,
         .obstacle = { ERR_INVALID, "no machine takes them" },
@@ -115,8 +118,7 @@ bool replay_run(TALLOC_CTX *arena, const struct replay *replay, struct world *ou
     while (!is_over(&run)) {
         if (!step(&run, err))
             return false;
-        if (replay->progress)
-            replay->progress(replay->context, out);
+        progress_note(replay->progress, out->finished, replay->trace->count);
     }
     ARRAY_EACH(rental, &out->rentals)
         if (!rental->released_at)

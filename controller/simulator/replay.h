@@ -1,6 +1,7 @@
 /* Drives the planner through a trace. */
 #pragma once
 
+#include "controller/simulator/progress.h"
 #include "controller/simulator/world.h"
 
 struct replay {
@@ -8,9 +9,7 @@ struct replay {
     const struct trace *trace;
     int64_t boot_ms, resume_ms; /* positive */
     bool ticking;               /* plan at every `interval`, even those in which nothing has happened */
-    /* Optional: called often. */
-    void (*progress)(void *context, const struct world *world);
-    void *context;
+    struct progress *progress;
 };
 
 /* Runs until the last job is done and the pool has shrunk as far as it will; what is left is released then. Fails

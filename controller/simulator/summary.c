@@ -10,19 +10,15 @@ static double seconds_of(int64_t ms)
     return (double)ms / 1000;
 }
 
-/* Adds `height` times the share of each stretch that the span covers. */
-static void spread(struct summary *summary, int64_t from, int64_t to, struct moment height)
+/* Adds `slots` times the share of each stretch that the span covers. */
+static void spread(struct summary *summary, int64_t from, int64_t to, enum series series, int64_t slots)
 {
     double stretch_ms = (double)max_of(summary->ended_at - summary->began_at, 1) / TIMELINE_POINTS;
-    double first = (double)(from - summary->began_at) / stretch_ms, last = (double)(to - summary->began_at) / stretch_ms;
+    double first = (double)(from - summary->began_at) / stretch_ms,
+           last = (double)(to - summary->began_at) / stretch_ms;
 
-    for (int i = (int)first; i < last && i < TIMELINE_POINTS; i++) {
-        double share = fmin(last, i + 1) - fmax(first, i);
-
-        summary->timeline[i].rented += share * height.rented;
-        summary->timeline[i].running += share * height.running;
-        summary->timeline[i].waiting += share * height.waiting;
-    }
+    for (int i = (int)first; i < last && i < TIMELINE_POINTS; i++)
+        summary->timeline[series][i] += (double)slots * (fmin(last, i + 1) - fmax(first, i));
 }
 
 static void add_rentals(struct summary *summary, const struct world *world)
@@ -33,7 +29,7 @@ static void add_rentals(struct summary *summary, const struct world *world)
         summary->cost += rental_cost(rental, billed_ms);
         summary->machine_s += seconds_of(billed_ms);
         summary->slot_s += seconds_of(billed_ms * slots);
-        spread(summary, rental->requested_at, rental->released_at, (struct moment){ .rented = (double)slots });
+        spread(summary, rental->requested_at, rental->released_at, RENTED, slots);
     }
     summary->launches = (int64_t)world->rentals.count;
 }
@@ -59,8 +55,8 @@ static void add_jobs(struct summary *summary, const struct world *world)
         waits[i] = seconds_of(started_at - job->submit_at);
         summary->waited_s += waits[i];
         worked_s += seconds_of(job->duration_ms * job->slots);
-        spread(summary, job->submit_at, started_at, (struct moment){ .waiting = (double)job->slots });
-        spread(summary, started_at, started_at + job->duration_ms, (struct moment){ .running = (double)job->slots });
+        spread(summary, job->submit_at, started_at, WAITING, job->slots);
+        spread(summary, started_at, started_at + job->duration_ms, RUNNING, job->slots);
     }
     qsort(waits, count, sizeof *waits, compare_waits);
     summary->jobs = (int64_t)count;

@@ -5,10 +5,7 @@
 
 enum { TIMELINE_POINTS = 480 };
 
-/* Slots, as the mean over one stretch of the run. */
-struct moment {
-    double rented, running, waiting;
-};
+enum series { RENTED, RUNNING, WAITING, SERIES_COUNT };
 
 struct summary {
     const char *label;
@@ -18,7 +15,7 @@ struct summary {
     double unused_slot_s;     /* billed and not worked */
     double waited_s, mean_wait_s, p95_wait_s, longest_wait_s;
     int64_t began_at, ended_at;
-    struct moment timeline[TIMELINE_POINTS];
+    double timeline[SERIES_COUNT][TIMELINE_POINTS]; /* slots, as the mean over each stretch of the run */
 };
 
 struct summaries {

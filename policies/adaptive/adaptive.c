@@ -10,20 +10,22 @@
 
 static const int64_t PRESUMED_BOOT_MS = MINUTES(2);
 
-/* While nothing changes, the outlook is renewed at growing intervals. That it holds still between them is what makes
- * a decision independent of when passes happen to come. */
-struct review {
-    int64_t last_ms, next_ms;
-};
+enum { REVIEWS_FORESEEN = 12 };
 
-static struct review review_after(int64_t quiet_ms, int64_t boot_ms)
+/* While the counts stay the same, the outlook is renewed at growing intervals. That it holds still between these
+ * reviews is what makes a decision independent of when passes happen to come. */
+static int64_t review_after(const struct outlook *outlook, int64_t review_ms)
 {
-    int64_t shortest_ms = divide_up(boot_ms, 24);
-    struct review review = { 0, shortest_ms };
+    return review_ms + max_of((int64_t)ceil(1000 * outlook->boot_s / 24), review_ms / 4);
+}
 
-    while (review.next_ms <= quiet_ms)
-        review = (struct review){ review.next_ms, review.next_ms + max_of(shortest_ms, review.next_ms / 4) };
-    return review;
+static int64_t latest_review(const struct outlook *outlook, int64_t quiet_ms)
+{
+    int64_t review_ms = 0;
+
+    while (review_after(outlook, review_ms) <= quiet_ms)
+        review_ms = review_after(outlook, review_ms);
+    return review_ms;
 }
 
 /* In slots. Each but the last includes the running ones. */
@@ -46,6 +48,21 @@ static struct tally count_slots(const struct outlook *outlook, const struct poli
     tally.to_launch = max_of(tally.for_work, tally.long_lived + outlook_worth_launching(outlook));
     tally.to_keep = tally.long_lived + outlook_worth_keeping(outlook);
     return tally;
+}
+
+/* The first review that may come out otherwise, or 0 if none can. */
+static int64_t next_change_at(struct outlook outlook, const struct policy_input *input, const struct tally *tally)
+{
+    struct tally later = *tally;
+
+    for (int i = 0; i < REVIEWS_FORESEEN && later.to_launch == tally->to_launch && later.to_keep == tally->to_keep;
+         i++) {
+        if (!input->waiting && later.to_launch == input->running && later.to_keep == later.long_lived)
+            return 0;
+        outlook_advance(&outlook, review_after(&outlook, outlook.quiet_ms));
+        later = count_slots(&outlook, input);
+    }
+    return outlook.experience->changed_at + outlook.quiet_ms;
 }
 
 /* A slot that is lacking costs its boot, and a job's wait for about half of it: others end or arrive meanwhile. */
@@ -74,7 +91,7 @@ static const char *explain(TALLOC_CTX *arena, const struct outlook *outlook, con
         arena_append(&reason, "; up to %" PRId64 " are kept, as demand has been coming back to that", hold.slots);
     else if (tally->to_keep > tally->to_launch)
         arena_append(&reason, "; up to %" PRId64 " are kept, as a job is expected in %s", tally->to_keep,
-                     duration_format(SECONDS(fmin(ceil(1 / outlook_rate(outlook)), 1e9))).text);
+                     duration_format(SECONDS(fmin(ceil(1 / outlook->rate), 1e9))).text);
     return reason;
 }
 
@@ -91,12 +108,13 @@ static struct policy_decision adaptive_decide(TALLOC_CTX *arena, const struct po
     if (input->is_complete)
         experience_observe(&experience, input->waiting, input->running, now, boot_s);
 
-    struct review review = review_after(now - experience.changed_at, boot_ms);
-    struct outlook outlook = { &experience, review.last_ms, boot_s, input->settings->wait_cost };
+    struct outlook outlook = outlook_new(&experience, boot_s, input->settings->wait_cost);
+
+    outlook_advance(&outlook, latest_review(&outlook, now - experience.changed_at));
+
     struct tally tally = count_slots(&outlook, input);
     struct hold hold = find_hold(&experience, &outlook, input, &tally, now);
-    int64_t review_at = experience.changed_at + review.next_ms;
-    bool may_change = input->waiting || max_of(tally.to_keep, tally.to_launch) > tally.long_lived;
+    int64_t change_at = next_change_at(outlook, input, &tally);
     /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c): it is stored as bytes */
     bool has_learned = memcmp(&experience, &before, sizeof before) != 0;
 
@@ -105,7 +123,7 @@ static struct policy_decision adaptive_decide(TALLOC_CTX *arena, const struct po
         .kept_slots = max_of(tally.to_keep, hold.slots),
         .idle_grace_ms = input->settings->idle_grace_ms,
         .reason = explain(arena, &outlook, input, &tally, hold),
-        .wake_at = may_change && (!hold.until || review_at < hold.until) ? review_at : hold.until,
+        .wake_at = change_at && hold.until ? min_of(change_at, hold.until) : max_of(change_at, hold.until),
         .learned = has_learned ? experience_save(arena, &experience) : NULL,
     };
 }

@@ -14,8 +14,8 @@ void experience_load(struct experience *experience, const char *text)
 {
     unsigned char bytes[3 * MOST_GROUPS] = { 0 };
     size_t length = text ? strlen(text) : 0;
-    bool is_whole = length && length / 4 <= MOST_GROUPS &&
-                    EVP_DecodeBlock(bytes, (const unsigned char *)text, (int)length) > 0;
+    bool is_whole =
+        length && length / 4 <= MOST_GROUPS && EVP_DecodeBlock(bytes, (const unsigned char *)text, (int)length) > 0;
 
     memcpy(experience, bytes, sizeof *experience);
     if (!is_whole || experience->format != FORMAT || experience->runs.young > MOST_YOUNG_RUNS)

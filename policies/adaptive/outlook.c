@@ -7,6 +7,27 @@ enum { MOST_SHARING = 1000, MOST_IN_RESERVE = 10000 };
 /* At 1, a forecast would feed on itself without end. */
 static const double STRONGEST_ECHO = 0.9;
 
+struct outlook outlook_new(const struct experience *experience, double boot_s, double wait_cost)
+{
+    return (struct outlook){
+        .experience = experience,
+        .boot_s = boot_s,
+        .wait_cost = wait_cost,
+        .echo = arrivals_echo(&experience->arrivals, boot_s),
+    };
+}
+
+static double rate_after(const struct outlook *outlook, double seconds)
+{
+    return arrivals_rate(&outlook->experience->arrivals, (double)outlook->quiet_ms / 1000 + seconds);
+}
+
+void outlook_advance(struct outlook *outlook, int64_t quiet_ms)
+{
+    outlook->quiet_ms = quiet_ms;
+    outlook->rate = rate_after(outlook, 0);
+}
+
 static double brief_share(const struct outlook *outlook)
 {
     return runs_brief_share(&outlook->experience->runs);
@@ -68,16 +89,6 @@ double outlook_sharing(const struct outlook *outlook)
     return fmax(1, fmin(sqrt(2 * outlook->boot_s / (outlook->wait_cost * delay_s)), MOST_SHARING));
 }
 
-static double rate_after(const struct outlook *outlook, double seconds)
-{
-    return arrivals_rate(&outlook->experience->arrivals, (double)outlook->quiet_ms / 1000 + seconds);
-}
-
-double outlook_rate(const struct outlook *outlook)
-{
-    return rate_after(outlook, 0);
-}
-
 /* Adds slots for as long as each saves `price` a second. An arrival costs `cold_cost` if there is none, and otherwise
  * its wait in Erlang's queue, which a launch would end after a boot. */
 static int64_t reserve_for(const struct outlook *outlook, double rate, double cold_cost, double price)
@@ -90,7 +101,8 @@ static int64_t reserve_for(const struct outlook *outlook, double rate, double co
 
         erlang_b = load * erlang_b / (slots + load * erlang_b);
         if (load < slots)
-            wait_s = erlang_b / (1 - load / slots * (1 - erlang_b)) * fmin(wait_s, occupation_s(outlook) / (slots - load));
+            wait_s =
+                erlang_b / (1 - load / slots * (1 - erlang_b)) * fmin(wait_s, occupation_s(outlook) / (slots - load));
 
         double next_cost = rate * outlook->wait_cost * wait_s;
 
@@ -106,18 +118,16 @@ static int64_t reserve_for(const struct outlook *outlook, double rate, double co
  * would have served them all. */
 int64_t outlook_worth_keeping(const struct outlook *outlook)
 {
-    double rate = outlook_rate(outlook), boot_s = outlook->boot_s;
-    double followers = arrivals_echo(&outlook->experience->arrivals, boot_s) + rate * boot_s;
+    double followers = outlook->echo + outlook->rate * outlook->boot_s;
     double waits = 1 + brief_share(outlook) * followers / 2;
 
-    return reserve_for(outlook, rate, boot_s * (1 + outlook->wait_cost * waits), 1);
+    return reserve_for(outlook, outlook->rate, outlook->boot_s * (1 + outlook->wait_cost * waits), 1);
 }
 
 /* A launch serves the rate of a boot from now, and must save twice its price, so as to repay its boot in the next. */
 int64_t outlook_worth_launching(const struct outlook *outlook)
 {
-    double echo = fmin(arrivals_echo(&outlook->experience->arrivals, outlook->boot_s), STRONGEST_ECHO);
-    double rate = fmin(rate_after(outlook, outlook->boot_s) / (1 - echo), outlook_rate(outlook));
+    double rate = fmin(rate_after(outlook, outlook->boot_s) / (1 - fmin(outlook->echo, STRONGEST_ECHO)), outlook->rate);
 
     return reserve_for(outlook, rate, outlook->boot_s * outlook->wait_cost, 2);
 }

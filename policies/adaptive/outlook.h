@@ -6,9 +6,15 @@
 
 struct outlook {
     const struct experience *experience;
-    int64_t quiet_ms; /* since the counts last changed */
     double boot_s, wait_cost;
+    double echo;      /* the arrivals that one causes within a boot */
+    int64_t quiet_ms; /* since the counts last changed */
+    double rate;      /* arrivals a second, by then */
 };
+
+/* To be advanced before use. */
+struct outlook outlook_new(const struct experience *experience, double boot_s, double wait_cost);
+void outlook_advance(struct outlook *outlook, int64_t quiet_ms);
 
 /* Running slots that will probably come free within a boot. */
 int64_t outlook_passing(const struct outlook *outlook);
@@ -17,8 +23,6 @@ double outlook_reachable(const struct outlook *outlook);
 /* How many waiting jobs should share one new slot; at least 1. */
 double outlook_sharing(const struct outlook *outlook);
 
-/* Arrivals a second. */
-double outlook_rate(const struct outlook *outlook);
 /* How many slots, beyond those in long runs, are worth keeping for jobs yet to come; and worth launching. */
 int64_t outlook_worth_keeping(const struct outlook *outlook);
 int64_t outlook_worth_launching(const struct outlook *outlook);
