@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "controller/config/amendment.h"
 #include "controller/config/guard.h"
+#include "controller/config/listen.h"
 #include "controller/config/options.h"
 #include "controller/config/pool.h"
 #include "controller/config/reader.h"
@@ -90,6 +91,7 @@ static void read_root(const struct reader *reader, const config_setting_t *root,
 {
     config->budget = (struct budget){ -1, -1 };
     reader_fill(reader, root, &(struct binding){ top_options, config }, 1);
+    listen_check(reader, root, config);
 
     struct groups providers = reader_groups(reader, root, "providers");
     struct groups pools = reader_groups(reader, root, "pools");

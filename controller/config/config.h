@@ -101,6 +101,8 @@ struct config {
     struct secret database;
     int64_t lease_ms, interval_ms, retention_ms;
     bool session_pooler;
+    const char *listen; /* NULL for no HTTP server */
+    struct secret listen_token;
     struct budget budget;
     struct {
         ARRAY(struct provider_config);

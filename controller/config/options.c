@@ -26,6 +26,12 @@ const struct option_spec top_options[] = {
       .doc = "How long finished jobs, events and the records of gone machines are kept." },
     { OPTION_FIELD(struct config, session_pooler), .type = OPTION_BOOL, .fallback = "false",
       .doc = "Accept a proxy in front of the database, because it keeps each session on one server connection." },
+    { OPTION_FIELD(struct config, listen), .type = OPTION_STRING,
+      .doc = "Where to serve the dashboard, metrics and health checks, as in \"127.0.0.1:8080\". Port 0 takes any "
+             "free one. Nothing is served by default." },
+    { OPTION_FIELD(struct config, listen_token), .type = OPTION_SECRET,
+      .doc = "What a visitor must give, as a bearer token or a password: 16 characters or more. It is required "
+             "unless `listen` is a loopback address." },
     { OPTION_FIELD(struct config, budget), .type = OPTION_GROUP, .members = budget_options,
       .doc = "Limits on the cost of machine time. Every target then needs a `price`." },
     { .name = "providers", .type = OPTION_SECTION, .required = true, .doc = "Where machines come from." },

@@ -83,6 +83,7 @@ void budget_begin(struct pass *pass)
         charge_within_a_day(pass, from, to);
         from = to;
     }
+    pass->plan.budget = pass->config->budget;
     pass->plan.spent_this_month = pass->snapshot->spent_this_month;
     ARRAY_EACH(entry, &pass->plan.charges)
         if (entry->day + DAYS(1) > pass->now || entry->day >= month_start(pass->now, 0))

@@ -115,6 +115,7 @@ struct plan {
         ARRAY(struct quota_line);
     } quotas;
     double cost_per_hour, spent_this_month;
+    struct budget budget;
 };
 
 /* The plan lives in `arena`, and borrows from the configuration and the snapshot. */

@@ -48,6 +48,11 @@ static cJSON *add_pool(cJSON *pools, const struct pool_plan *pool)
     return json;
 }
 
+static cJSON *number_if_set(double number)
+{
+    return number < 0 ? cJSON_CreateNull() : cJSON_CreateNumber(number);
+}
+
 static void add_quota(cJSON *quotas, const struct quota_line *line)
 {
     cJSON *json = json_append_object(quotas);
@@ -57,8 +62,7 @@ static void add_quota(cJSON *quotas, const struct quota_line *line)
     json_add_string(json, "unit", line->quota.unit);
     cJSON_AddNumberToObject(json, "limit", line->quota.limit);
     cJSON_AddNumberToObject(json, "used", line->quota.used);
-    cJSON_AddItemToObject(json, "headroom",
-                          line->headroom < 0 ? cJSON_CreateNull() : cJSON_CreateNumber((double)line->headroom));
+    cJSON_AddItemToObject(json, "headroom", number_if_set((double)line->headroom));
     cJSON_AddItemToObject(json, "ask_for",
                           line->headroom >= 0 && line->wanted > line->quota.limit ? cJSON_CreateNumber(line->wanted)
                                                                                   : cJSON_CreateNull());
@@ -80,6 +84,14 @@ static void add_conditions(cJSON *report, const struct plan *plan)
     }
 }
 
+static void add_budget(cJSON *report, struct budget budget)
+{
+    cJSON *json = cJSON_AddObjectToObject(report, "budget");
+
+    cJSON_AddItemToObject(json, "per_hour", number_if_set(budget.per_hour));
+    cJSON_AddItemToObject(json, "per_month", number_if_set(budget.per_month));
+}
+
 cJSON *report_make(TALLOC_CTX *arena, const struct plan *plan, enum report_detail detail)
 {
     cJSON *report = json_object_new(arena);
@@ -87,6 +99,7 @@ cJSON *report_make(TALLOC_CTX *arena, const struct plan *plan, enum report_detai
     json_add_string(report, "observing", plan->observing);
     cJSON_AddNumberToObject(report, "cost_per_hour", plan->cost_per_hour);
     cJSON_AddNumberToObject(report, "spent_this_month", plan->spent_this_month);
+    add_budget(report, plan->budget);
 
     cJSON *pools = cJSON_AddArrayToObject(report, "pools"), *quotas = cJSON_AddArrayToObject(report, "quotas");
 

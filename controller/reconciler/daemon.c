@@ -11,6 +11,7 @@
 #include "common/log.h"
 #include "controller/reconciler/reconciler.h"
 #include "controller/reconciler/reload.h"
+#include "controller/web/web.h"
 
 /* A call that is cut off leaves its machine unknown, which can hold up the next leader for `settle`. */
 static const int64_t PATIENCE_FOR_CALLS_MS = SECONDS(5), PATIENCE_FOR_READINGS_MS = 500;
@@ -121,6 +122,11 @@ bool daemon_run(const struct config *config, bool *out_is_clean, struct error *e
     if (signals < 0 || wake < 0)
         return error_from_errno(err, "starting");
 
+    struct web *web = web_open(config, err);
+
+    if (!web)
+        return false;
+
     struct daemon *daemon = ARENA_NEW(NULL, struct daemon);
     struct generation *first = ARENA_NEW(daemon, struct generation);
     bool ok = true;
@@ -131,6 +137,7 @@ bool daemon_run(const struct config *config, bool *out_is_clean, struct error *e
     *first = (struct generation){ config, links_open(first, config, daemon->leader) };
     daemon->runner = runner_new(daemon, wake);
     daemon->reconciler = reconciler_new(daemon, config, first->links, daemon->leader, daemon->runner);
+    web_serve(web, daemon->leader);
     while (!daemon->stopping && (ok = leader_is_viable(daemon->leader, err))) {
         int64_t next_ms = reconciler_step(daemon->reconciler);
 
@@ -141,6 +148,7 @@ bool daemon_run(const struct config *config, bool *out_is_clean, struct error *e
     daemon->stopping = true;
     *out_is_clean = await_errands(daemon);
     *out_is_clean &= leader_stop(daemon->leader);
+    web_close(web);
     if (ok)
         log_info("stopped; the machines keep running");
     if (*out_is_clean) {

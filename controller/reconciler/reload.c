@@ -9,6 +9,10 @@ static const char *option_for_restart(const struct config *current, const struct
         return "cluster";
     if (!text_equal(current->database.source, next->database.source))
         return "database";
+    if (!text_equal(current->listen, next->listen))
+        return "listen";
+    if (!text_equal(current->listen_token.source, next->listen_token.source))
+        return "listen_token";
     if (current->lease_ms != next->lease_ms)
         return "lease";
     return current->session_pooler != next->session_pooler ? "session_pooler" : NULL;

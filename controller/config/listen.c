@@ -1,0 +1,51 @@
+#include "controller/config/listen.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+#include "common/number.h"
+#include "controller/config/config.h"
+
+bool endpoint_parse(const char *text, union endpoint *out, bool *out_has_port)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const char *bracket = text[0] == '[' ? strchr(text, ']') : NULL;
+    const char *rest = bracket ? bracket + 1 : strchrnul(text, ':');
+    const char *first = bracket ? text + 1 : text;
+    const char *host = arena_strndup(arena, first, (size_t)((bracket ? bracket : rest) - first));
+    int64_t port = 0;
+
+    if (*rest && (*rest != ':' || !integer_parse(rest + 1, 0, UINT16_MAX, &port)))
+        return false;
+    if (out_has_port)
+        *out_has_port = *rest;
+    if (bracket) {
+        out->v6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = htons((uint16_t)port) };
+        return inet_pton(AF_INET6, host, &out->v6.sin6_addr) == 1;
+    }
+    out->v4 = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons((uint16_t)port) };
+    return inet_pton(AF_INET, strcasecmp(host, "localhost") == 0 ? "127.0.0.1" : host, &out->v4.sin_addr) == 1;
+}
+
+bool endpoint_is_loopback(const union endpoint *endpoint)
+{
+    if (endpoint->any.sa_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&endpoint->v6.sin6_addr);
+    return ntohl(endpoint->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+void listen_check(const struct reader *reader, const config_setting_t *root, const struct config *config)
+{
+    unsigned line = reader_line(root, "listen");
+    union endpoint endpoint;
+    bool has_port;
+
+    if (!config->listen)
+        return;
+    if (!endpoint_parse(config->listen, &endpoint, &has_port) || !has_port)
+        problems_add(reader->problems, line,
+                     "`listen` must be an IP address and a port, as in \"127.0.0.1:8080\" or \"[::1]:8080\"");
+    else if (!endpoint_is_loopback(&endpoint) && !config->listen_token.source)
+        problems_add(reader->problems, line,
+                     "other hosts can reach %s, so set `listen_token` too, or listen on 127.0.0.1", config->listen);
+}

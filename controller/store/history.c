@@ -1,0 +1,50 @@
+#include "controller/store/history.h"
+
+#include "controller/store/query.h"
+
+static const char sample[] =
+    "WITH expired AS (DELETE FROM gpuscale.samples WHERE at < (SELECT passed_at FROM gpuscale.installation) -"
+    "                                                         interval '24 hours')"
+    "INSERT INTO gpuscale.samples AS s (at, pool, demand, running, slots, machines) "
+    "SELECT date_trunc('minute', passed_at), name, CASE demand WHEN 'known' THEN waiting + running END,"
+    "       CASE demand WHEN 'known' THEN running END, slots_supplied, actual "
+    "FROM gpuscale.installation, json_to_recordset(report->'pools')"
+    "     AS (name text, demand text, waiting bigint, running bigint, slots_supplied bigint, actual bigint) "
+    "ON CONFLICT (at, pool) DO UPDATE"
+    "    SET demand = greatest(s.demand, excluded.demand), running = greatest(s.running, excluded.running),"
+    "        slots = greatest(s.slots, excluded.slots), machines = greatest(s.machines, excluded.machines)"
+    "    WHERE excluded.demand > coalesce(s.demand, -1) OR excluded.running > s.running"
+    "       OR excluded.slots > s.slots OR excluded.machines > s.machines";
+
+bool history_sample(struct pg *pg, struct error *err)
+{
+    return pg_execute(pg, sample, PG_NO_ARGUMENTS, err);
+}
+
+/* clang-format off */
+static const char select_history[] =
+    "WITH samples AS ("
+    "    SELECT pool, array_agg(extract(epoch FROM at)::bigint ORDER BY at) AS at,"
+    "           array_agg(demand ORDER BY at) AS demand, array_agg(running ORDER BY at) AS running,"
+    "           array_agg(slots ORDER BY at) AS slots, array_agg(machines ORDER BY at) AS machines"
+    "    FROM gpuscale.samples GROUP BY pool ORDER BY pool),"
+    "spend AS ("
+    "    SELECT day, activity, sum(seconds) AS seconds, sum(cost) AS cost FROM gpuscale.spend"
+    "    WHERE day > (now() AT TIME ZONE 'UTC')::date - 30 GROUP BY day, activity ORDER BY day, activity),"
+    /* A burst of launches must not push every warning out of sight. */
+    "chosen AS ((SELECT id FROM gpuscale.events ORDER BY id DESC LIMIT 100) UNION"
+    "           (SELECT id FROM gpuscale.events WHERE severity <> 'info' AND at > now() - interval '24 hours'"
+    "            ORDER BY at DESC LIMIT 20)),"
+    "events AS ("
+    "    SELECT id, " UTC("at") " AS at, name, phase, severity, pool, machine, message, advice"
+    "    FROM gpuscale.events JOIN chosen USING (id) ORDER BY id)"
+    "SELECT json_build_object('samples', ARRAY(SELECT samples FROM samples), 'spend', ARRAY(SELECT spend FROM spend),"
+    "                         'events', ARRAY(SELECT events FROM events))";
+/* clang-format on */
+
+const char *history_read(struct pg *pg, TALLOC_CTX *arena, struct error *err)
+{
+    const PGresult *rows = pg_query(pg, arena, select_history, PG_NO_ARGUMENTS, err);
+
+    return rows ? pg_text(rows, 0, 0) : NULL;
+}

@@ -1,0 +1,9 @@
+/* The recent past, as the dashboard shows it. */
+#pragma once
+
+#include "common/pg.h"
+
+/* Folds the report that this transaction has stored into its minute's samples, and drops those older than a day. */
+bool history_sample(struct pg *pg, struct error *err);
+/* Samples, spend and events as JSON, whose fields are public. NULL on failure. */
+const char *history_read(struct pg *pg, TALLOC_CTX *arena, struct error *err);

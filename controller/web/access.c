@@ -1,0 +1,75 @@
+#include "controller/web/access.h"
+
+#include <openssl/crypto.h>
+#include <string.h>
+
+#include "controller/config/listen.h"
+
+enum { SHORTEST_TOKEN = 16 };
+
+static const char *read_token(TALLOC_CTX *arena, const struct config *config, struct error *err)
+{
+    const char *token = secret_read(arena, config->listen_token, err);
+
+    if (token && strlen(token) >= SHORTEST_TOKEN)
+        return token;
+    if (token)
+        error_set(err, ERR_INVALID, "it needs at least %d characters; `openssl rand -hex 16` makes one",
+                  SHORTEST_TOKEN);
+    error_wrap(err, "`listen_token`");
+    return NULL;
+}
+
+bool access_check(const struct config *config, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+
+    return !config->listen_token.source || read_token(arena, config, err);
+}
+
+/* Programs send it as a bearer token. Browsers ask for it, and send it as a password. NULL if there is neither. */
+static const char *offered_token(TALLOC_CTX *arena, struct MHD_Connection *connection)
+{
+    static const char bearer[] = "Bearer ";
+    const char *header = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Authorization");
+
+    if (header && strncasecmp(header, bearer, strlen(bearer)) == 0)
+        return header + strlen(bearer);
+
+    char *password = NULL, *user = MHD_basic_auth_get_username_password(connection, &password);
+    const char *token = arena_strdup(arena, password);
+
+    MHD_free(user);
+    MHD_free(password);
+    return token;
+}
+
+static bool has_token(const struct config *config, struct MHD_Connection *connection)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    struct error ignored;
+    const char *offered = offered_token(arena, connection), *token = read_token(arena, config, &ignored);
+
+    return offered && token && strlen(offered) == strlen(token) && CRYPTO_memcmp(offered, token, strlen(token)) == 0;
+}
+
+/* A site that points its own name at 127.0.0.1 can make a browser connect here, but not hide that name. */
+static bool names_loopback(struct MHD_Connection *connection)
+{
+    const char *host = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Host");
+    union endpoint endpoint;
+
+    return !host || (endpoint_parse(host, &endpoint, NULL) && endpoint_is_loopback(&endpoint));
+}
+
+bool access_grant(const struct config *config, struct MHD_Connection *connection, struct reply *out_refusal)
+{
+    if (config->listen_token.source) {
+        *out_refusal = (struct reply){ MHD_HTTP_UNAUTHORIZED, PLAIN_TEXT,
+                                       "Give `listen_token` as a bearer token, or as the password of any user.\n" };
+        return has_token(config, connection);
+    }
+    *out_refusal = (struct reply){ MHD_HTTP_FORBIDDEN, PLAIN_TEXT,
+                                   "Ask for this page at localhost or 127.0.0.1, or set `listen_token`.\n" };
+    return names_loopback(connection);
+}

@@ -1,0 +1,130 @@
+#include "controller/web/metrics.h"
+
+#include <string.h>
+
+struct metric {
+    const char *name; /* of a counter if it ends in _total, and otherwise of a gauge */
+    const char *help;
+    const char *select; /* the labels and then the value; a row with no value is left out */
+};
+
+/* What the queries below select from, besides the tables. */
+static const char sources[] =
+    "WITH head AS (SELECT * FROM gpuscale.installation),"
+    "pools AS (SELECT p->>'name' AS pool, p FROM head, json_array_elements(report->'pools') p),"
+    "quotas AS (SELECT q->>'provider' AS provider, q->>'name' AS quota, q"
+    "           FROM head, json_array_elements(report->'quotas') q) ";
+
+/* clang-format off */
+static const struct metric metrics[] = {
+    { "last_pass_timestamp_seconds", "When a leader last completed a pass.",
+      "extract(epoch FROM passed_at) FROM head" },
+    { "elections_total", "Elections of a leader.",
+      "epoch FROM head" },
+    { "condition", "Subjects, such as providers, for which a lasting condition holds.",
+      "name, pool, count(*) FROM gpuscale.conditions WHERE told_at IS NOT NULL GROUP BY name, pool" },
+
+    { "pool_demand_known", "Whether all of the pool's sources of demand can be read.",
+      "pool, (p->>'demand' = 'known')::integer FROM pools" },
+    { "pool_waiting_slots", "Slots of work that wait. Absent while demand is unknown.",
+      "pool, p->>'waiting' FROM pools WHERE p->>'demand' = 'known'" },
+    { "pool_running_slots", "Slots of work that run. Absent while demand is unknown.",
+      "pool, p->>'running' FROM pools WHERE p->>'demand' = 'known'" },
+    { "pool_oldest_wait_seconds", "How long the oldest work has waited. Absent while demand is unknown.",
+      "pool, p->>'oldest_wait_seconds' FROM pools WHERE p->>'demand' = 'known'" },
+    { "pool_wanted_slots", "Slots that the policy wants.",
+      "pool, p->>'slots_wanted' FROM pools" },
+    { "pool_supplied_slots", "Slots that are there or on their way, external ones included.",
+      "pool, p->>'slots_supplied' FROM pools" },
+    { "pool_desired_machines", "Machines that the pool would have, were there no quota or budget.",
+      "pool, p->>'desired' FROM pools" },
+    { "pool_max_machines", "The pool's max.",
+      "pool, p->>'max' FROM pools" },
+    { "pool_machines", "Machines in each state.",
+      "pool, state, count(m.name) FROM pools"
+      " CROSS JOIN unnest('{requested,booting,ready,draining,releasing,parked}'::text[]) state"
+      " LEFT JOIN (SELECT * FROM gpuscale.machines WHERE state <> 'gone') m USING (pool, state) GROUP BY pool, state" },
+    { "pool_blocked", "Present while this cause holds back a launch or a release.",
+      "DISTINCT pool, b->>'cause' AS cause, 1 FROM pools, json_array_elements(p->'blocked') b" },
+
+    { "quota_limit", "A quota, in the provider's own units.",
+      "provider, quota, min((q->>'limit')::float8) FROM quotas GROUP BY provider, quota" },
+    { "quota_used", "How much of a quota is in use, by gpuscale or by others.",
+      "provider, quota, max((q->>'used')::float8) FROM quotas GROUP BY provider, quota" },
+    { "quota_headroom_machines", "How many more machines a quota has room for.",
+      "provider, quota, min((q->>'headroom')::float8) FROM quotas GROUP BY provider, quota" },
+
+    { "hourly_cost", "The sum of the machines' prices.",
+      "report->>'cost_per_hour' FROM head" },
+    { "hourly_budget", "The budget's per_hour.",
+      "report->'budget'->>'per_hour' FROM head" },
+    { "monthly_cost", "What has been spent in this month (UTC).",
+      "report->>'spent_this_month' FROM head" },
+    { "monthly_budget", "The budget's per_month.",
+      "report->'budget'->>'per_month' FROM head" },
+    { "cost_total", "What machines have cost.",
+      "pool, target, activity, sum(cost) FROM gpuscale.spend GROUP BY pool, target, activity" },
+    { "machine_seconds_total", "How long machines have run.",
+      "pool, target, activity, sum(seconds) FROM gpuscale.spend GROUP BY pool, target, activity" },
+};
+/* clang-format on */
+
+static void append_head(char **text, const char *name, const char *help)
+{
+    arena_append(text, "# HELP gpuscale_%s %s\n# TYPE gpuscale_%s %s\n", name, help, name,
+                 strstr(name, "_total") ? "counter" : "gauge");
+}
+
+static void append_label(char **text, const char *name, const char *value)
+{
+    arena_append(text, "%s=\"", name);
+    for (; *value; value++)
+        arena_append(text, "%s%c", strchr("\\\"\n", *value) ? "\\" : "", *value == '\n' ? 'n' : *value);
+    arena_append(text, "\"");
+}
+
+static void append_sample(char **text, const char *name, const PGresult *rows, int row)
+{
+    int labels = PQnfields(rows) - 1;
+
+    if (!pg_text(rows, row, labels))
+        return;
+    arena_append(text, "gpuscale_%s", name);
+    for (int column = 0; column < labels; column++) {
+        arena_append(text, "%c", column ? ',' : '{');
+        append_label(text, PQfname(rows, column), PQgetvalue(rows, row, column));
+    }
+    arena_append(text, "%s %s\n", labels ? "}" : "", pg_text(rows, row, labels));
+}
+
+const char *metrics_of_fleet(struct pg *pg, TALLOC_CTX *arena, struct error *err)
+{
+    char *text = arena_strdup(arena, "");
+
+    if (!pg_script(pg, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off", err))
+        return NULL;
+    for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
+        const char *sql = arena_printf(arena, "%s SELECT %s", sources, metric->select);
+        const PGresult *rows = pg_query(pg, arena, sql, PG_NO_ARGUMENTS, err);
+
+        if (!rows)
+            return NULL;
+        append_head(&text, metric->name, metric->help);
+        for (int row = 0; row < PQntuples(rows); row++)
+            append_sample(&text, metric->name, rows, row);
+    }
+    return pg_script(pg, "COMMIT", err) ? text : NULL;
+}
+
+const char *metrics_of_process(TALLOC_CTX *arena, bool leads, bool reaches_database)
+{
+    char *text = arena_strdup(arena, "");
+
+    append_head(&text, "build_info", "This controller's version.");
+    arena_append(&text, "gpuscale_build_info{version=\"%s\"} 1\n", GPUSCALE_VERSION);
+    append_head(&text, "leader", "Whether this controller leads.");
+    arena_append(&text, "gpuscale_leader %d\n", leads);
+    append_head(&text, "database_up", "Whether this controller can read the database.");
+    arena_append(&text, "gpuscale_database_up %d\n", reaches_database);
+    return text;
+}

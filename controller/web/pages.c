@@ -1,0 +1,130 @@
+#include "controller/web/pages.h"
+
+#include <microhttpd.h>
+#include <pthread.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/text.h"
+#include "controller/store/database.h"
+#include "controller/store/history.h"
+#include "controller/store/schema.h"
+#include "controller/store/status.h"
+#include "controller/web/metrics.h"
+
+static const int64_t FRESH_MS = SECONDS(1), DATABASE_TIMEOUT_MS = SECONDS(8);
+/* The server gives up when we do, and a frozen controller holds up no migration. */
+static const char session_settings[] = "SET statement_timeout = '8s'; SET idle_in_transaction_session_timeout = '8s'";
+
+struct page {
+    const char *path, *type;
+    const char *text; /* or else: */
+    const char *(*read)(struct pg *pg, TALLOC_CTX *arena, struct error *err);
+    bool is_probe;
+    bool is_metrics; /* the process adds its own, which are served even without the database */
+};
+
+static const char *read_readiness(struct pg *pg, TALLOC_CTX *arena, struct error *err)
+{
+    (void)pg, (void)arena, (void)err; /* to have come this far is to be ready */
+    return "ready\n";
+}
+
+static const char *read_status(struct pg *pg, TALLOC_CTX *arena, struct error *err)
+{
+    const cJSON *status = store_status(pg, arena, err);
+
+    return status ? json_print(arena, status) : NULL;
+}
+
+static const struct page all_pages[] = {
+    { "/healthz", PLAIN_TEXT, .text = "ok\n", .is_probe = true },
+    { "/readyz", PLAIN_TEXT, .read = read_readiness, .is_probe = true },
+    { "/metrics", "text/plain; version=0.0.4; charset=utf-8", .read = metrics_of_fleet, .is_metrics = true },
+    { "/api/status", "application/json", .read = read_status },
+    { "/api/history", "application/json", .read = history_read },
+};
+
+struct copy {
+    char *text;
+    int64_t until_ms;
+};
+
+struct pages {
+    const struct config *config;
+    struct leader *leader;
+    pthread_mutex_t lock; /* for the rest, and for the database */
+    struct copy copies[COUNT_OF(all_pages)];
+    /* A failure is remembered too, or each waiting request would sit out a time-out of its own. */
+    struct error failure;
+    int64_t failing_until_ms;
+};
+
+const struct page *page_at(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(all_pages); i++)
+        if (text_equal(all_pages[i].path, path))
+            return &all_pages[i];
+    return NULL;
+}
+
+bool page_is_probe(const struct page *page)
+{
+    return page->is_probe;
+}
+
+struct pages *pages_new(TALLOC_CTX *owner, const struct config *config, struct leader *leader)
+{
+    struct pages *pages = ARENA_NEW(owner, struct pages);
+
+    *pages = (struct pages){ .config = config, .leader = leader, .lock = PTHREAD_MUTEX_INITIALIZER };
+    return pages;
+}
+
+/* On a new connection: none is held while nobody looks, and none can have gone stale. */
+static void renew_copy(struct pages *pages, const struct page *page, struct copy *copy)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    struct error *err = &pages->failure;
+    const char *conninfo = database_conninfo(arena, pages->config, err);
+    struct pg *pg = conninfo ? pg_connect(arena, conninfo, PG_PRIMARY, DATABASE_TIMEOUT_MS, err) : NULL;
+    bool is_ready = pg && pg_script(pg, session_settings, err) && schema_require(pg, err);
+
+    talloc_free(copy->text);
+    copy->text = is_ready ? arena_strdup(pages, page->read(pg, arena, err)) : NULL;
+    if (copy->text)
+        copy->until_ms = clock_monotonic_ms() + FRESH_MS;
+    else
+        pages->failing_until_ms = clock_monotonic_ms() + FRESH_MS;
+}
+
+static const char *fresh_text(struct pages *pages, TALLOC_CTX *arena, const struct page *page, struct error *err)
+{
+    struct copy *copy = &pages->copies[page - all_pages];
+    int64_t asked_ms = clock_monotonic_ms();
+
+    pthread_mutex_lock(&pages->lock);
+    if (asked_ms >= copy->until_ms && asked_ms >= pages->failing_until_ms)
+        renew_copy(pages, page, copy);
+
+    const char *text = asked_ms < copy->until_ms ? arena_strdup(arena, copy->text) : NULL;
+
+    *err = pages->failure;
+    pthread_mutex_unlock(&pages->lock);
+    return text;
+}
+
+struct reply pages_get(struct pages *pages, TALLOC_CTX *arena, const struct page *page)
+{
+    struct error err;
+    const char *text = page->read ? fresh_text(pages, arena, page, &err) : page->text;
+
+    if (page->is_metrics)
+        text = arena_printf(arena, "%s%s", metrics_of_process(arena, leader_epoch(pages->leader) != 0, text != NULL),
+                            text_or(text, ""));
+    if (text)
+        return (struct reply){ MHD_HTTP_OK, page->type, text };
+    return (struct reply){ MHD_HTTP_SERVICE_UNAVAILABLE, PLAIN_TEXT,
+                           page->is_probe ? "not ready\n"
+                                          : arena_printf(arena, "The database cannot be read: %s\n", err.text) };
+}

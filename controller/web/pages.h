@@ -1,0 +1,17 @@
+/* What is served at each path. The paths are public. */
+#pragma once
+
+#include "controller/reconciler/leader.h"
+#include "controller/web/reply.h"
+
+struct page;
+struct pages;
+
+/* NULL if there is none. */
+const struct page *page_at(const char *path);
+/* It tells nothing about the fleet, so anyone may ask. */
+bool page_is_probe(const struct page *page);
+
+struct pages *pages_new(TALLOC_CTX *owner, const struct config *config, struct leader *leader);
+/* From any thread. However many ask, the database sees one connection at a time, and one reading of a page a second. */
+struct reply pages_get(struct pages *pages, TALLOC_CTX *arena, const struct page *page);
