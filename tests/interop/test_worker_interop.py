@@ -1,14 +1,13 @@
 """gpuscale-worker and its recipes with real PgBouncer, Celery and Jupyter."""
 import json
 import re
-import shutil
 import sys
 import urllib.request
 
 import pytest
 from celery import Celery
 
-from harness.postgres import UNPRIVILEGED, unprivileged_folder
+from harness.pgbouncer import PgBouncer
 from harness.programs import WORKER, run
 from harness.waiting import accepts_connections, free_port, throughout, until
 from harness.workers import RECIPES, wait_for
@@ -27,17 +26,10 @@ def hold():
 
 
 @pytest.fixture
-def pooler(workers, postgres, processes):
+def pooler(workers, postgres):
     """The port of a PgBouncer in transaction mode, whose clients all share one connection."""
-    folder, port = unprivileged_folder(), free_port()
-    (folder / "pgbouncer.ini").write_text(
-        f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=gpuscale_worker\n"
-        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
-        "pool_mode = transaction\ndefault_pool_size = 1\n")
-    processes.start("/usr/sbin/pgbouncer", folder / "pgbouncer.ini", **UNPRIVILEGED)
-    until(lambda: accepts_connections(port))
-    yield port
-    shutil.rmtree(folder)
+    with PgBouncer(postgres, "gpuscale_worker") as server:
+        yield server.port
 
 
 def test_workers_share_one_connection_through_a_transaction_pooler(workers, pooler):

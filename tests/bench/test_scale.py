@@ -1,0 +1,148 @@
+"""The controller and the queue at a size beyond their users', each beside its floor."""
+import json
+import re
+import statistics
+import time
+from pathlib import Path
+
+import pytest
+
+from harness.pgbouncer import PgBouncer
+from harness.postgres import BIN
+from harness.programs import BUILD, run
+from harness.waiting import until
+
+
+def configure(system, pools, machines, **options):
+    """The provider lists what listing.json holds."""
+    listing = system.folder / "listing.json"
+    listing.write_text('{"machines": []}')
+    program = f'[ "$0" = list ] && exec cat {listing}; echo \'{{"error": "unsupported", "message": ""}}\''
+    system.configure({"cloud": {"type": "exec", "command": ["sh", "-c", program], "refresh": None}},
+                     [{"name": f"pool{number}", "max": machines // pools, "idle_grace": None, **options,
+                       "targets": [{"provider": "cloud", "price": 1}]} for number in range(pools)], interval=None)
+
+
+def add_waiting(database, pools, jobs):
+    database.rows(f"""
+        INSERT INTO gpuscale.jobs (pool, payload, slots, priority, max_attempts, run_at)
+        SELECT 'pool' || n % {pools}, '{{}}', 1, 0, 3, now() FROM generate_series(1, {jobs}) n""")
+    database.rows("VACUUM ANALYZE")
+
+
+def add_busy_fleet(system, pools, machines):
+    """Machine n has the listener md5(n), which runs the attempt md5(-n)."""
+    system.database.rows(f"""
+        CREATE TEMPORARY TABLE fleet AS
+            SELECT n, 'pool' || n % {pools} AS pool, 'machine-' || n AS name FROM generate_series(1, {machines}) n;
+        INSERT INTO gpuscale.machines (name, pool, target, provider, scope, spot, slots, price, borrowed, quota_units,
+                                       token, id, address, state, reason, has_twin, preempted, presumed_busy, parking,
+                                       resumed, sends, tries, created_at, requested_at, changed_at, acted_at, seen_at,
+                                       running_at, ready_at)
+        SELECT name, pool, 'cloud', 'cloud', 'exec', false, 1, 1, false, 0, gen_random_uuid(), 'i-' || n, '127.0.0.1',
+               'ready', 'a listener registered', false, false, false, false, false, 1, 1, t, t, t, t, t, t, t
+        FROM fleet, now() t;
+        INSERT INTO gpuscale.listeners (id, pool, name, given_machine, machine, slots, busy, worked_at, busy_since)
+        SELECT md5(n::text)::uuid, pool, name, name, name, 1, 1, now(), now() FROM fleet;
+        INSERT INTO gpuscale.jobs (pool, payload, slots, priority, max_attempts, run_at, state, attempts, attempt,
+                                   listener, machine, started_at, renewed_at)
+        SELECT pool, '{{}}', 1, 0, 3, now(), 'running', 1, md5((-n)::text)::uuid, md5(n::text)::uuid, name, now(), now()
+        FROM fleet""")
+    labels = {"gpuscale-cluster": "test",
+              "gpuscale-installation": system.database.value("SELECT id FROM gpuscale.installation")}
+    (system.folder / "listing.json").write_text(json.dumps({"machines": [
+        {"id": f"i-{n}", "name": f"machine-{n}", "state": "running", "labels": labels}
+        for n in range(1, machines + 1)]}))
+
+
+def time_passes(system):
+    """The medians, without the first passes, which bring the records up to date."""
+    lines = run(BUILD / "tests/tools/pass_timer", system.path, 23).stdout.splitlines()[2:]
+    return {key: statistics.median(json.loads(line)[key] for line in lines) for key in json.loads(lines[0])}
+
+
+def pgbench(folder, url, script, *flags):
+    """Returns transactions a second."""
+    (folder / "script.sql").write_text(script)
+    output = run(BIN / "pgbench", "-n", "-j", 2, "-f", folder / "script.sql", *flags, url, timeout=600).stdout
+    return float(re.search(r"tps = ([\d.]+)", output)[1])
+
+
+def memory_mib(process, field):
+    name = "status" if field.startswith("Vm") else "smaps_rollup"
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/{name}").read_text())[1]) / 1024
+
+
+def cpu_seconds(process):
+    """Of all its threads, ended ones included: the clock that clock_getcpuclockid names."""
+    return time.clock_gettime(~process.pid << 3 | 2)
+
+
+@pytest.mark.parametrize("launches", [1000, 10000])
+def test_planning(system, queue, launches):
+    configure(system, 1, launches)
+    add_waiting(queue, 1, launches)
+    times = time_passes(system)
+    assert times["launches"] == launches
+    print(f"\nplanning {launches} launches: {times['plan']:.2f} ms")
+
+
+@pytest.mark.parametrize("pools, machines, jobs", [(10, 1000, 100_000), (100, 10000, 1_000_000)])
+def test_whole_pass(system, queue, pools, machines, jobs):
+    configure(system, pools, machines, listener_timeout="1h", lost_after="1h")
+    add_busy_fleet(system, pools, machines)
+    add_waiting(queue, pools, jobs)
+    times = time_passes(system)
+    assert times["launches"] == times["changed"] == 0
+    floor = pgbench(system.folder, queue.url, "SELECT * FROM gpuscale.machines; SELECT * FROM gpuscale.listeners;",
+                    "-t", 20)
+    print(f"\na pass with {machines} machines, {pools} pools and {jobs} waiting jobs: "
+          f"{times['load'] + times['plan'] + times['commit']:.1f} ms (load {times['load']:.1f}, plan "
+          f"{times['plan']:.1f}, commit {times['commit']:.1f}); floor, selecting those rows: {1000 / floor:.1f} ms")
+
+
+def test_ten_thousand_listeners_through_pgbouncer(system, queue, postgres):
+    configure(system, 100, 10000)
+    add_busy_fleet(system, 100, 10000)
+    queue.rows("CREATE SEQUENCE turn MAXVALUE 10000 CYCLE; GRANT ALL ON turn TO gpuscale_worker; ANALYZE")
+    controller = system.start()
+    with PgBouncer(postgres, "gpuscale_worker", connections=16) as pooler:
+        rate = pgbench(system.folder, queue.url_for("gpuscale_worker", pooler.port),
+                       "SELECT gpuscale.heartbeat(md5(n::text)::uuid, 1, ARRAY[md5((-n)::text)::uuid]) "
+                       "FROM nextval('turn') n;", "-c", 200, "-R", 1000, "-T", 90)
+    print(f"\n10000 listeners for 90 s, at {rate:.0f} heartbeats a second of the 1000 due: "
+          f"{10000 - system.jobs('running')} attempts expired, {10000 - len(system.machines('ready'))} machines "
+          f"given up; the controller peaked at {memory_mib(controller, 'VmHWM'):.1f} MiB resident")
+
+
+def test_claim_and_finish(system, queue):
+    add_waiting(queue, 1, 500_000)
+    queue.rows("""
+        INSERT INTO gpuscale.listeners (id, pool, slots) SELECT md5(n::text)::uuid, 'pool0', 1
+        FROM generate_series(0, 15) n;
+        CREATE TABLE bare AS SELECT n AS id, 'waiting' AS state FROM generate_series(1, 500000) n;
+        ALTER TABLE bare ADD PRIMARY KEY (id);
+        CREATE INDEX ON bare (id) WHERE state = 'waiting';
+        ANALYZE""")
+    ours = pgbench(system.folder, queue.url, """
+        SELECT attempt FROM gpuscale.claim(md5(:client_id::text)::uuid) \\gset
+        SELECT gpuscale.finish(:attempt, true);""", "-c", 16, "-T", 15, "-M", "extended")
+    bare = pgbench(system.folder, queue.url, """
+        UPDATE bare SET state = 'running' WHERE id = (
+            SELECT id FROM bare WHERE state = 'waiting' ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING id \\gset
+        UPDATE bare SET state = 'done' WHERE id = :id;""", "-c", 16, "-T", 15, "-M", "extended")
+    assert system.jobs("done") > 0
+    print(f"\nclaim and finish, 16 clients: {ours:.0f} a second; floor, a bare SKIP LOCKED pair: {bare:.0f} "
+          f"({ours / bare:.2f} of it)")
+
+
+def test_idle_controller(system, local):
+    system.configure_on(local, top={"interval": None}, provider={"refresh": None})
+    controller = system.start()
+    until(lambda: system.status()["passed_at"])
+    time.sleep(10)
+    before = cpu_seconds(controller)
+    time.sleep(120)
+    print(f"\nan idle controller: {memory_mib(controller, 'VmRSS'):.1f} MiB resident "
+          f"({memory_mib(controller, 'Anonymous'):.1f} MiB its own), "
+          f"{(cpu_seconds(controller) - before) * 1000 / 2:.1f} ms of CPU a minute")
