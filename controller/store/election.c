@@ -1,12 +1,26 @@
 #include "controller/store/election.h"
 
 #include <inttypes.h>
+#include <string.h>
 
+#include "common/text.h"
 #include "controller/store/database.h"
 #include "controller/store/schema.h"
 #include "controller/store/upkeep.h"
 
-/* libpq skips a standby with only "session is read-only", so the server is asked once more, to say what it is. */
+static bool names_several_hosts(const struct pg *pg)
+{
+    PQconninfoOption *options = must_allocate(PQconninfo(pg->connection));
+    bool several = false;
+
+    for (const PQconninfoOption *option = options; option->keyword; option++)
+        several |= text_after(option->keyword, "host") && option->val && strchr(option->val, ',');
+    PQconninfoFree(options);
+    return several;
+}
+
+/* libpq skips a standby with only "session is read-only", so the server is asked once more, to say what it is.
+ * Among several hosts, a standby with no primary is a failover under way. */
 static void explain_standby(const struct config *config, struct error *err)
 {
     SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
@@ -16,7 +30,7 @@ static void explain_standby(const struct config *config, struct error *err)
         pg ? pg_query(pg, arena, "SELECT current_setting('transaction_read_only')::boolean", PG_NO_ARGUMENTS, &ignored)
            : NULL;
 
-    if (rows && pg_bool(rows, 0, 0))
+    if (rows && pg_bool(rows, 0, 0) && !names_several_hosts(pg))
         error_set(err, ERR_UNSUPPORTED,
                   "the database is a hot standby or read-only. A standby grants the leader's lock while the primary "
                   "does too, so name the primary, or every host, in `database`");

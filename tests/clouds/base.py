@@ -94,6 +94,10 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self):
+        with contextlib.suppress(ConnectionError):  # the client was killed
+            super().handle()
+
     def serve(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         reply = self.server.cloud.receive(Request(self.command, self.path, self.headers, body))

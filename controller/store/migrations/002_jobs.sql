@@ -78,7 +78,8 @@ BEGIN
     RETURNING id INTO job;
 
     IF job IS NULL THEN
-        SELECT id INTO STRICT job FROM gpuscale.jobs WHERE pool = submit.pool AND key = submit.key;
+        -- The lock is a write, so this commit waits for a synchronous standby, which may not have the job yet.
+        SELECT id INTO STRICT job FROM gpuscale.jobs WHERE pool = submit.pool AND key = submit.key FOR KEY SHARE;
     ELSIF wakes THEN
         PERFORM pg_notify('gpuscale_jobs', submit.pool);
     END IF;

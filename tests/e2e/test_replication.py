@@ -1,0 +1,49 @@
+"""A database with a synchronous standby, in the middle of a failover."""
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.postgres import Database
+from harness.replicas import Replicas, ask, crash
+from harness.waiting import until
+
+
+@pytest.fixture
+def replicas():
+    with Replicas() as running:
+        yield running
+
+
+@pytest.fixture
+def database(replicas):
+    return Database(replicas.primary, replicas.name)
+
+
+def test_a_controller_that_starts_while_only_the_standby_is_up_waits_for_its_promotion(replicas, system, cloud):
+    system.configure_on(cloud, min=1, top={"database": replicas.url("owner")})
+    crash(replicas.primary)
+    controller = system.spawn()
+    until(lambda: "error" in controller.output() or controller.poll() is not None)
+    replicas.promote()
+    until(lambda: cloud.created or controller.poll() is not None)
+    assert controller.poll() is None
+
+
+def test_a_repeated_submit_is_not_answered_before_the_standby_has_the_job(replicas, queue):
+    def submit():
+        return replicas.rows("SELECT gpuscale.submit('gpu', '1', key => 'once')")
+
+    def waiting_for_standby():
+        return ask(replicas.primary, "SELECT min(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+
+    crash(replicas.standby)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(submit)
+        assert ask(replicas.primary, f"SELECT pg_terminate_backend({until(waiting_for_standby)}, 60000)")
+        assert first.exception()  # and yet the primary has committed it
+
+        second = threads.submit(submit)
+        until(lambda: second.done() or waiting_for_standby())
+        assert not second.done()
+        replicas.standby.start()
+        assert second.result() == [(1,)]
