@@ -132,7 +132,7 @@ bool store_commit(struct pg *pg, const struct snapshot *snapshot, const struct p
 
     *out_requeued = plan->forgotten.count > 0;
     return pg_script(pg, is_routine ? "BEGIN; SET LOCAL synchronous_commit = off" : "BEGIN", err) &&
-           fence(pg, arena, snapshot, plan, err) && history_sample(pg, err) && save_machines(pg, arena, plan, err) &&
+           fence(pg, arena, snapshot, plan, err) && store_sample(pg, err) && save_machines(pg, arena, plan, err) &&
            save_memory(pg, &snapshot->memory, &plan->memory, err) && save_events(pg, arena, plan, err) &&
            save_charges(pg, arena, plan, err) && forget_listeners(pg, arena, plan, err) &&
            expire_leases(pg, arena, snapshot, out_requeued, err) && pg_script(pg, "COMMIT", err);

@@ -16,7 +16,7 @@ static const char sample[] =
     "    WHERE excluded.demand > coalesce(s.demand, -1) OR excluded.running > s.running"
     "       OR excluded.slots > s.slots OR excluded.machines > s.machines";
 
-bool history_sample(struct pg *pg, struct error *err)
+bool store_sample(struct pg *pg, struct error *err)
 {
     return pg_execute(pg, sample, PG_NO_ARGUMENTS, err);
 }
@@ -42,7 +42,7 @@ static const char select_history[] =
     "                         'events', ARRAY(SELECT events FROM events))";
 /* clang-format on */
 
-const char *history_read(struct pg *pg, TALLOC_CTX *arena, struct error *err)
+const char *store_history(struct pg *pg, TALLOC_CTX *arena, struct error *err)
 {
     const PGresult *rows = pg_query(pg, arena, select_history, PG_NO_ARGUMENTS, err);
 

@@ -4,6 +4,6 @@
 #include "common/pg.h"
 
 /* Folds the report that this transaction has stored into its minute's samples, and drops those older than a day. */
-bool history_sample(struct pg *pg, struct error *err);
+bool store_sample(struct pg *pg, struct error *err);
 /* Samples, spend and events as JSON, whose fields are public. NULL on failure. */
-const char *history_read(struct pg *pg, TALLOC_CTX *arena, struct error *err);
+const char *store_history(struct pg *pg, TALLOC_CTX *arena, struct error *err);

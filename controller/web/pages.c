@@ -42,7 +42,7 @@ static const struct page all_pages[] = {
     { "/readyz", PLAIN_TEXT, .read = read_readiness, .is_probe = true },
     { "/metrics", "text/plain; version=0.0.4; charset=utf-8", .read = metrics_of_fleet, .is_metrics = true },
     { "/api/status", "application/json", .read = read_status },
-    { "/api/history", "application/json", .read = history_read },
+    { "/api/history", "application/json", .read = store_history },
 };
 
 struct copy {
