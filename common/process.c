@@ -1,7 +1,9 @@
 #include "common/process.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -156,6 +158,24 @@ bool process_run(TALLOC_CTX *arena, const struct process_spec *spec, const char 
     }
     err->cls = ERR_UNKNOWN_OUTCOME;
     return error_wrap(err, "%s", spec->argv.items[0]);
+}
+
+/* A child's id, and its group's, cannot be reused until we reap it. */
+void process_signal_children(int signal)
+{
+    DIR *processes = opendir("/proc");
+    int64_t pid;
+
+    if (!processes)
+        return;
+    for (const struct dirent *entry; (entry = readdir(processes));)
+        if (integer_parse(entry->d_name, 1, INT_MAX, &pid) &&
+            waitid(P_PID, (id_t)pid, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0) {
+            pid_t group = getpgid((pid_t)pid);
+
+            kill(group > 1 ? -group : (pid_t)pid, signal);
+        }
+    closedir(processes);
 }
 
 char *process_describe(TALLOC_CTX *arena, int status)

@@ -33,5 +33,8 @@ struct process_result {
 bool process_run(TALLOC_CTX *arena, const struct process_spec *spec, const char *input, int64_t timeout_ms,
                  struct process_result *out, struct error *err);
 
+/* Signals the group of every child of ours, the orphans that a subreaper has inherited included. */
+void process_signal_children(int signal);
+
 /* "exited with status 3", or "was killed by SIGKILL (signal 9)". */
 char *process_describe(TALLOC_CTX *arena, int status);

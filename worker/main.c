@@ -41,6 +41,8 @@ int main(int argc, char **argv)
         fprintf(stderr, "gpuscale-worker: %s\nSee gpuscale-worker --help.\n", err.text);
         return EX_USAGE;
     }
+    if (options.json)
+        log_as_json();
     if (options.help) {
         options_print_help();
     } else if (options.version) {

@@ -50,6 +50,7 @@ static const struct flag flags[] = {
       .type = FLAG_DURATION, .needs = "--dead-man-command" },
     { FLAG("--dead-man-command", "CMD", dead_man_command, "what to run on giving up, such as poweroff"),
       .needs = "--dead-man-after" },
+    { FLAG("--json", "", json, "log JSON lines"), .type = FLAG_SWITCH },
     { FLAG("--help", "", help, "print this"), .type = FLAG_SWITCH },
     { FLAG("--version", "", version, "print the version"), .type = FLAG_SWITCH },
 };

@@ -9,7 +9,7 @@ enum { MOST_JOB_SLOTS = 128 };
 
 /* A flag that was not given, and has no default, is NULL or 0. Exactly one of exec, serve and supervise is set. */
 struct options {
-    bool help, version;
+    bool help, version, json;
     struct secret database;
     const char *pool, *machine, *name;
     int64_t slots;

@@ -4,12 +4,18 @@ extern const struct command run_command;
 extern const struct command plan_command;
 extern const struct command status_command;
 extern const struct command events_command;
+extern const struct command cost_command;
 extern const struct command quotas_command;
 extern const struct command check_command;
 extern const struct command submit_command;
 extern const struct command jobs_command;
+extern const struct command hold_command;
+extern const struct command pause_command;
+extern const struct command resume_command;
+extern const struct command drain_command;
 extern const struct command adopt_command;
 extern const struct command schema_command;
+extern const struct command demo_command;
 extern const struct command simulate_command;
 
 /* In the order of `gpuscale --help`. */
@@ -19,12 +25,18 @@ const struct command *const commands[] = {
     &plan_command,
     &status_command,
     &events_command,
+    &cost_command,
     &quotas_command,
     &check_command,
     &submit_command,
     &jobs_command,
+    &hold_command,
+    &pause_command,
+    &resume_command,
+    &drain_command,
     &adopt_command,
     &schema_command,
     &simulate_command,
+    &demo_command,
     NULL,
 };

@@ -1,9 +1,11 @@
-#include <stdlib.h>
-
 #include "common/duration.h"
-#include "controller/cli/command.h"
+#include "common/log.h"
+#include "common/text.h"
 #include "controller/cli/output.h"
+#include "controller/cli/repeat.h"
 #include "controller/store/query.h"
+
+#define ANY_AGE_MS DAYS(3650)
 
 /* clang-format off */
 static const char select_events[] =
@@ -11,48 +13,65 @@ static const char select_events[] =
     "    SELECT id, " UTC("e.at") " AS at, name, phase, severity, pool, machine, message, advice"
     "    FROM gpuscale.events e"
     "    WHERE ($1::text IS NULL OR pool = $1) AND ($2::text IS NULL OR machine = $2)"
-    "      AND e.at >= now() - $3::float8 * interval '1 millisecond'"
+    "      AND e.at >= now() - $3::float8 * interval '1 millisecond' AND id > $5"
     "    ORDER BY id DESC LIMIT $4) latest "
     "ORDER BY id";
 /* clang-format on */
 
+/* One leader at a time writes events, so they are committed in the order of their ids. */
+struct cursor {
+    int64_t after_id, since_ms, limit;
+};
+
 static void print_event(const cJSON *event)
 {
-    output_line(0, "%s %s %s: %s", json_string(event, "at"), json_string(event, "severity"), json_string(event, "name"),
-                json_string(event, "message"));
+    enum log_level level = LOG_LEVEL_ERROR;
+
+    while (level > LOG_LEVEL_INFO && !text_equal(log_level_name(level), json_string(event, "severity")))
+        level--;
+    output_coloured(log_level_colour(level), 0, "%s %s %s: %s", json_string(event, "at"), log_level_name(level),
+                    json_string(event, "name"), json_string(event, "message"));
     if (json_string(event, "advice"))
         output_line(4, "%s", json_string(event, "advice"));
 }
 
-static int run(struct invocation *invocation)
+static bool show(const struct invocation *invocation, struct turn *turn, struct error *err)
 {
-    TALLOC_CTX *arena = invocation->arena;
-    int64_t limit = invocation->json || flag_value(invocation, "since") ? 10000 : 50, since_ms = DAYS(3650);
-    struct error err;
-
-    if (!flag_integer(invocation, "limit", 1, 1000000, &limit) || !flag_duration(invocation, "since", &since_ms))
-        return EXIT_USAGE;
-
-    struct pg *pg = invocation_connect(invocation);
-
-    if (!pg)
-        return EXIT_FAILURE;
-
-    cJSON *events = query_json(pg, arena, select_events,
+    TALLOC_CTX *arena = turn->arena;
+    struct cursor *cursor = turn->state;
+    cJSON *events = query_json(turn->pg, arena, select_events,
                                PG_ARGUMENTS(flag_value(invocation, "pool"), flag_value(invocation, "machine"),
-                                            pg_number(arena, since_ms), pg_number(arena, limit)),
-                               &err);
+                                            pg_number(arena, cursor->since_ms), pg_number(arena, cursor->limit),
+                                            pg_number(arena, cursor->after_id)),
+                               err);
     cJSON *document = json_object_new(arena), *event;
 
     if (!events)
-        return command_fail(&err);
-    cJSON_AddItemReferenceToObject(document, "events", events);
-    if (invocation->json)
+        return false;
+    turn->is_last = !flag_value(invocation, "follow");
+    if (invocation->json && turn->is_last) {
+        cJSON_AddItemReferenceToObject(document, "events", events);
         output_json(document);
-    else
-        cJSON_ArrayForEach(event, events)
-            print_event(event);
-    return EXIT_SUCCESS;
+        return true;
+    }
+    cJSON_ArrayForEach(event, events) {
+        (invocation->json ? output_json : print_event)(event);
+        cursor->after_id = (int64_t)number_at(event, "id");
+        cursor->since_ms = ANY_AGE_MS;
+    }
+    cursor->limit = INT64_MAX;
+    return true;
+}
+
+static int run(struct invocation *invocation)
+{
+    bool wants_all = flag_value(invocation, "since") || (invocation->json && !flag_value(invocation, "follow"));
+    struct cursor cursor = { .since_ms = ANY_AGE_MS, .limit = wants_all ? 10000 : 50 };
+
+    if (!flag_integer(invocation, "limit", 1, 1000000, &cursor.limit) ||
+        !flag_duration(invocation, "since", &cursor.since_ms))
+        return EXIT_USAGE;
+    return repeat(invocation, (struct repetition){ .step = show, .state = &cursor, .every_ms = 500 });
 }
 
 const struct command events_command = {
@@ -64,7 +83,8 @@ const struct command events_command = {
             { "pool", "POOL", "Only those of this pool." },
             { "machine", "NAME", "Only those of this machine." },
             { "since", "DURATION", "Only those of this last while, such as 2h." },
-            { "limit", "N", "At most this many: by default 50, or 10000 with --since or --json." },
+            { "limit", "N", "At most this many: by default 50, or 10000 with --since or --json alone." },
+            { "follow", NULL, "Then show each new one, until Ctrl-C. With --json, a line for each event." },
             { 0 },
         },
     .prints_json = true,

@@ -1,5 +1,6 @@
 #include "controller/cli/output.h"
 
+#include <csv.h>
 #include <libsmartcols.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@ void output_json(const cJSON *json)
     puts(json_print(arena, json));
 }
 
-void output_line(int indent, const char *format, ...)
+void output_coloured(enum colour colour, int indent, const char *format, ...)
 {
     SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
     va_list arguments;
@@ -23,7 +24,7 @@ void output_line(int indent, const char *format, ...)
     char *line = arena_vprintf(arena, format, arguments);
     va_end(arguments);
     text_flatten(line);
-    printf("%*s%s\n", indent, "", line);
+    printf("%*s%s%s%s\n", indent, "", colour_code(stdout, colour), line, colour_code(stdout, COLOUR_PLAIN));
 }
 
 static char *cell_text(TALLOC_CTX *arena, const cJSON *value)
@@ -50,7 +51,7 @@ static void add_column(struct libscols_table *table, const struct output_column 
 
         scols_line_set_column_data(line, cells, text);
         if (*text)
-            flags = cJSON_IsNumber(value) ? SCOLS_FL_RIGHT : 0;
+            flags = cJSON_IsNumber(value) || cJSON_IsRaw(value) ? SCOLS_FL_RIGHT : 0;
     }
     scols_column_set_flags(cells, flags);
     scols_free_iter(lines);
@@ -78,6 +79,31 @@ void output_table(int indent, const struct output_column *columns, const cJSON *
         }
     free(text);
     scols_unref_table(table);
+}
+
+static void put_csv_cell(const cJSON *value)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const char *text = cell_text(arena, value);
+
+    if (!cJSON_IsString(value)) {
+        fputs(text, stdout);
+        return;
+    }
+    if (strspn(text, "=+-@"))
+        text = arena_printf(arena, "'%s", text);
+    csv_fwrite(stdout, text, strlen(text));
+}
+
+void output_csv(struct strings keys, const cJSON *rows)
+{
+    for (size_t i = 0; i < keys.count; i++)
+        printf("%s%c", keys.items[i], i + 1 < keys.count ? ',' : '\n');
+    for (const cJSON *row = rows->child; row; row = row->next)
+        for (size_t i = 0; i < keys.count; i++) {
+            put_csv_cell(json_member(row, keys.items[i]));
+            putchar(i + 1 < keys.count ? ',' : '\n');
+        }
 }
 
 double number_at(const cJSON *object, const char *key)

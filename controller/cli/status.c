@@ -1,7 +1,8 @@
 #include "controller/store/status.h"
 
+#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/duration.h"
@@ -9,7 +10,11 @@
 #include "common/text.h"
 #include "controller/cli/command.h"
 #include "controller/cli/output.h"
+#include "controller/cli/repeat.h"
 #include "controller/cli/summary.h"
+
+#define CLEAR_SCREEN "\033[H\033[J"
+enum { MACHINES_ON_SCREEN = 12 }; /* of each pool, so that --watch does not scroll the sums away */
 
 static struct duration_text age_of(const cJSON *status, const char *timestamp)
 {
@@ -31,8 +36,9 @@ static void print_head(const cJSON *status)
         output_line(0, "Cluster %s, led by %s. The last pass was %s ago.", cluster, leader,
                     age_of(status, passed_at).text);
     else
-        output_line(0, "Cluster %s has NO LEADER: nothing is launched or released. The sums are from %s ago.", cluster,
-                    age_of(status, passed_at).text);
+        output_coloured(COLOUR_RED, 0,
+                        "Cluster %s has NO LEADER: nothing is launched or released. The sums are from %s ago.", cluster,
+                        age_of(status, passed_at).text);
     if (number_at(status, "cost_per_hour") > 0 || number_at(status, "spent_this_month") > 0)
         output_line(0, "The machines cost %.2f an hour, and %.2f so far this month.",
                     number_at(status, "cost_per_hour"), number_at(status, "spent_this_month"));
@@ -44,7 +50,18 @@ static const char *usage_of(TALLOC_CTX *arena, const cJSON *row)
     return arena_printf(arena, "%.0f/%.0f", number_at(row, "busy"), number_at(row, "slots"));
 }
 
-static void print_machines(const cJSON *status, const cJSON *pool)
+/* NULL for a machine that is simply at work. */
+static const char *why_of(const cJSON *machine)
+{
+    const char *state = json_string(machine, "state"), *trouble = json_string(machine, "trouble");
+    bool is_leaving = text_equal(state, "draining") || text_equal(state, "releasing");
+
+    if (cJSON_IsTrue(json_member(machine, "drain_asked")) && !is_leaving)
+        return "an operator asked to drain it";
+    return text_or(trouble, text_equal(state, "ready") ? NULL : json_string(machine, "reason"));
+}
+
+static void print_machines(const cJSON *status, const cJSON *pool, int most)
 {
     static const struct output_column columns[] = {
         { "MACHINE", "name" },    { "STATE", "state" },   { "FOR", "age" },
@@ -53,16 +70,18 @@ static void print_machines(const cJSON *status, const cJSON *pool)
     };
     SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
     cJSON *machines = json_array(pool, "machines"), *machine;
+    int hidden = cJSON_GetArraySize(machines) - most;
 
+    for (int i = 0; i < hidden; i++)
+        cJSON_DeleteItemFromArray(machines, 0);
     cJSON_ArrayForEach(machine, machines) {
-        bool is_ready = text_equal(json_string(machine, "state"), "ready");
-
         json_add_string(machine, "age", age_of(status, json_string(machine, "changed_at")).text);
         json_add_string(machine, "usage", usage_of(arena, machine));
-        json_add_string(machine, "why",
-                        text_or(json_string(machine, "trouble"), is_ready ? NULL : json_string(machine, "reason")));
+        json_add_string(machine, "why", why_of(machine));
     }
     output_table(2, columns, machines);
+    if (hidden > 0)
+        output_line(2, "... and %d older, which `gpuscale status` lists", hidden);
 }
 
 /* A healthy listener on one of our machines has been told of in its machine's row. */
@@ -86,7 +105,7 @@ static void print_listeners(const cJSON *status, const cJSON *pool)
     }
 }
 
-static void print_status(const cJSON *status)
+static void print_status(const cJSON *status, int most_machines)
 {
     const cJSON *pools = json_array(status, "pools"), *pool;
 
@@ -95,30 +114,36 @@ static void print_status(const cJSON *status)
     cJSON_ArrayForEach(pool, pools) {
         summary_print_sums(pool);
         summary_print_obstacles(pool);
-        print_machines(status, pool);
+        print_machines(status, pool, most_machines);
         print_listeners(status, pool);
         if (pool->next)
             putchar('\n');
     }
 }
 
-static int run(struct invocation *invocation)
+static bool show(const struct invocation *invocation, struct turn *turn, struct error *err)
 {
-    struct pg *pg = invocation_connect(invocation);
-    struct error err;
-
-    if (!pg)
-        return EXIT_FAILURE;
-
-    const cJSON *status = store_status(pg, invocation->arena, &err);
+    const cJSON *status = store_status(turn->pg, turn->arena, err);
+    bool redraws = flag_value(invocation, "watch") && isatty(STDOUT_FILENO);
 
     if (!status)
-        return command_fail(&err);
-    if (invocation->json)
+        return false;
+    turn->is_last = !flag_value(invocation, "watch");
+    if (invocation->json) {
         output_json(status);
-    else
-        print_status(status);
-    return EXIT_SUCCESS;
+        return true;
+    }
+    if (redraws)
+        fputs(CLEAR_SCREEN, stdout);
+    print_status(status, redraws ? MACHINES_ON_SCREEN : INT_MAX);
+    if (!redraws && !turn->is_last)
+        putchar('\n');
+    return true;
+}
+
+static int run(struct invocation *invocation)
+{
+    return repeat(invocation, (struct repetition){ .step = show, .every_ms = SECONDS(2) });
 }
 
 const struct command status_command = {
@@ -126,6 +151,11 @@ const struct command status_command = {
     .summary = "Show the leader, the pools and their machines, and why work waits",
     .doc = "Shows who leads, each pool's demand and machines, and whatever makes work wait or keeps a machine.\n"
            "It reads the database alone: the sums are those of the leader's last pass.",
+    .flags =
+        (const struct flag[]){
+            { "watch", NULL, "Show it again every two seconds, until Ctrl-C. With --json, a line each time." },
+            { 0 },
+        },
     .prints_json = true,
     .run = run,
 };

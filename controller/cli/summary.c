@@ -11,10 +11,13 @@ void summary_print_sums(const cJSON *pool)
 {
     SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
     double actual = number_at(pool, "actual"), external = number_at(pool, "slots_external");
+    double held = number_at(pool, "hold_machines");
     int64_t oldest_ms = SECONDS(number_at(pool, "oldest_wait_seconds"));
 
-    output_line(0, "Pool %s: %.0f machine%s, %.0f desired (min %.0f, max %.0f)", json_string(pool, "name"), actual,
-                plural((int64_t)actual), number_at(pool, "desired"), number_at(pool, "min"), number_at(pool, "max"));
+    output_coloured(
+        COLOUR_BOLD, 0, "Pool %s: %.0f machine%s, %.0f desired (min %.0f, max %.0f)%s%s", json_string(pool, "name"),
+        actual, plural((int64_t)actual), number_at(pool, "desired"), number_at(pool, "min"), number_at(pool, "max"),
+        held > 0 ? arena_printf(arena, ", HOLDING %.0f", held) : "", json_string(pool, "paused_at") ? ", PAUSED" : "");
     output_line(2, "Demand: %s%.0f%s waiting%s, %.0f running",
                 text_equal(json_string(pool, "demand"), "known") ? "" : "unknown; at least ",
                 number_at(pool, "waiting"), cJSON_IsTrue(json_member(pool, "waiting_capped")) ? " or more" : "",
@@ -30,7 +33,7 @@ void summary_print_obstacles(const cJSON *pool)
     const cJSON *blocked = json_array(pool, "blocked"), *notes = json_array(pool, "notes"), *entry;
 
     cJSON_ArrayForEach(entry, blocked)
-        output_line(2, "! %s: %s", json_string(entry, "cause"), json_string(entry, "reason"));
+        output_coloured(COLOUR_YELLOW, 2, "! %s: %s", json_string(entry, "cause"), json_string(entry, "reason"));
     cJSON_ArrayForEach(entry, notes)
         output_line(2, "Note: %s", entry->valuestring);
 }
@@ -56,8 +59,8 @@ void summary_print_conditions(const cJSON *report)
 
     cJSON_ArrayForEach(condition, conditions)
         if (!is_an_obstacle(report, json_string(condition, "message"))) {
-            output_line(0, "! %s: %s: %s", json_string(condition, "name"), json_string(condition, "subject"),
-                        json_string(condition, "message"));
+            output_coloured(COLOUR_YELLOW, 0, "! %s: %s: %s", json_string(condition, "name"),
+                            json_string(condition, "subject"), json_string(condition, "message"));
             any = true;
         }
     if (any)

@@ -43,7 +43,10 @@ struct bounds bounds_find(struct pass *pass, struct roster *roster)
 
     ARRAY_EACH(schedule, &roster->pool->schedules)
         follow_schedule(pass, roster, schedule, &bounds);
+    roster->plan.paused_at = record->paused_at;
     if (!pass_due(pass, record->hold_until)) {
+        roster->plan.hold_machines = record->hold_machines;
+        roster->plan.hold_until = record->hold_until;
         raise_floor(&bounds, record->hold_machines, "an operator's hold");
         roster_note(pass, roster,
                     pass_text(pass, "an operator holds %" PRId64 " machine%s until %s", record->hold_machines,

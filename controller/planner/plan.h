@@ -40,8 +40,9 @@ struct pool_plan {
     int64_t kept;                      /* idle machines that the policy expects work for */
     bool demand_known, waiting_capped; /* if either says otherwise, there may be more work */
     int64_t oldest_wait_ms;
-    const char *reason;   /* the policy's */
-    struct strings notes; /* overrides in force, and what else a reader should know */
+    int64_t paused_at, hold_machines, hold_until; /* an operator's overrides; 0 unless in force */
+    const char *reason;                           /* the policy's */
+    struct strings notes;                         /* overrides in force, and what else a reader should know */
     struct {
         ARRAY(struct action);
     } actions;

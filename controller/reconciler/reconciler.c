@@ -62,7 +62,8 @@ void reconciler_reconfigure(struct reconciler *reconciler, const struct config *
 
 static void log_event(const struct event *event)
 {
-    log_write(event_severity(event), "%s: %s", event->type->name, event->message);
+    log_put(
+        (struct log_entry){ event_severity(event), event->message, event->type->name, event->pool, event->machine });
 }
 
 void reconciler_tell(struct reconciler *reconciler, enum event_kind kind, const char *message)

@@ -2,7 +2,7 @@
 
 #include "common/map.h"
 #include "common/text.h"
-#include "controller/store/query.h"
+#include "controller/store/overrides.h"
 #include "controller/store/schema.h"
 
 /* clang-format off */
@@ -17,7 +17,8 @@ static const char select_head[] =
 static const char select_machines[] =
     "SELECT m.pool, m.name, m.state, m.reason, m.trouble, m.provider, m.target, m.machine_type, m.place, m.spot, m.id,"
     "       m.address, m.slots, coalesce(l.busy, 0) AS busy, coalesce(l.count, 0) AS listeners, m.price,"
-    "       " UTC("m.requested_at") " AS requested_at, " UTC("m.changed_at") " AS changed_at "
+    "       " UTC("m.requested_at") " AS requested_at, " UTC("m.changed_at") " AS changed_at,"
+    "       coalesce(m.drain_asked_at >= m.requested_at AND m.state <> 'parked', false) AS drain_asked "
     "FROM gpuscale.machines m"
     "     LEFT JOIN (SELECT machine, sum(busy) AS busy, count(*) FROM gpuscale.listening GROUP BY machine) l"
     "     ON l.machine = m.name "
@@ -27,6 +28,8 @@ static const char select_listeners[] =
     "SELECT l.pool, l.id::text, l.name, l.machine, l.slots, l.busy, l.unhealthy, " UTC("l.heard_at") " AS heard_at,"
     "       l.heard_at < now() - coalesce(p.listener_timeout, '1 minute') AS silent "
     "FROM gpuscale.listening l LEFT JOIN gpuscale.pools p ON p.name = l.pool ORDER BY l.registered_at";
+
+static const char select_overrides[] = "SELECT name, " OVERRIDE_COLUMNS " FROM gpuscale.pools";
 
 static const char select_conditions[] =
     "SELECT name, pool, subject, message, " UTC("since") " AS since FROM gpuscale.conditions c "
@@ -61,13 +64,29 @@ static void move_members(cJSON *to, cJSON *from)
     while (from && from->child) {
         cJSON *member = cJSON_DetachItemViaPointer(from, from->child);
 
+        cJSON_DeleteItemFromObjectCaseSensitive(to, member->string);
         cJSON_AddItemToObject(to, member->string, member);
+    }
+}
+
+/* An override shows at once, whether or not a leader has made a pass since. */
+static void refresh_overrides(struct map *by_name, const cJSON *rows)
+{
+    cJSON *row;
+
+    cJSON_ArrayForEach(row, rows) {
+        cJSON *pool = map_get(by_name, json_string(row, "name"));
+
+        cJSON_DeleteItemFromObjectCaseSensitive(row, "name");
+        if (pool)
+            move_members(pool, row);
     }
 }
 
 cJSON *store_status(struct pg *pg, TALLOC_CTX *arena, struct error *err)
 {
-    const char *const queries[] = { select_head, select_machines, select_listeners, select_conditions };
+    const char *const queries[] = { select_head, select_machines, select_listeners, select_conditions,
+                                    select_overrides };
     cJSON *results[COUNT_OF(queries)];
 
     if (!pg_script(pg, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off", err))
@@ -95,6 +114,7 @@ cJSON *store_status(struct pg *pg, TALLOC_CTX *arena, struct error *err)
     }
     sort_into_pools(pools, by_name, "machines", results[1]);
     sort_into_pools(pools, by_name, "listeners", results[2]);
+    refresh_overrides(by_name, results[4]);
     cJSON_AddItemReferenceToObject(status, "conditions", results[3]);
     return status;
 }

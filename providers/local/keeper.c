@@ -1,10 +1,8 @@
 #include "providers/local/keeper.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -18,7 +16,6 @@
 #include "common/clock.h"
 #include "common/duration.h"
 #include "common/file.h"
-#include "common/number.h"
 #include "common/process.h"
 #include "common/text.h"
 #include "providers/local/output.h"
@@ -74,34 +71,16 @@ static bool reap(struct keeper *keeper)
     return child == 0;
 }
 
-/* A child's id, and its group's, cannot be reused until we reap it. Its own children become ours when it dies. */
-static void signal_children(int signal)
-{
-    DIR *processes = opendir("/proc");
-    int64_t pid;
-
-    if (!processes)
-        return;
-    for (const struct dirent *entry; (entry = readdir(processes));)
-        if (integer_parse(entry->d_name, 1, INT_MAX, &pid) &&
-            waitid(P_PID, (id_t)pid, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0) {
-            pid_t group = getpgid((pid_t)pid);
-
-            kill(group > 1 ? -group : (pid_t)pid, signal);
-        }
-    closedir(processes);
-}
-
 static void power_off(struct keeper *keeper)
 {
     int64_t deadline_ms = clock_monotonic_ms() + KEEPER_GRACE_MS;
 
     keeper->machine.detail = "it was shut down";
     enter(keeper, INSTANCE_STOPPING);
-    signal_children(SIGTERM);
+    process_signal_children(SIGTERM);
     while (reap(keeper)) {
         if (clock_ms_until(deadline_ms) == 0)
-            signal_children(SIGKILL);
+            process_signal_children(SIGKILL);
         await_signal(keeper, KILL_INTERVAL_MS);
     }
 }

@@ -1,0 +1,161 @@
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/duration.h"
+#include "common/text.h"
+#include "controller/cli/output.h"
+#include "controller/cli/repeat.h"
+#include "controller/store/overrides.h"
+
+/* A worker may register before any listing has told its machine's address, so a listing is waited for too. */
+static const char select_ready[] =
+    "SELECT name, id, address FROM gpuscale.machines "
+    "WHERE pool = $1 AND state = 'ready' AND running_at IS NOT NULL AND (drain_asked_at >= requested_at) IS NOT TRUE "
+    "ORDER BY name";
+
+static const char select_progress[] =
+    "SELECT coalesce(hold_until > now(), false) AS is_held,"
+    "       (SELECT count(*) FROM gpuscale.machines WHERE pool = $1 AND state IN ('requested', 'booting')) AS coming,"
+    "       (SELECT string_agg(entry ->> 'reason', '; ')"
+    "        FROM gpuscale.installation, json_array_elements(report -> 'pools') pool,"
+    "             json_array_elements(pool -> 'blocked') entry WHERE pool ->> 'name' = $1) AS obstacles "
+    "FROM gpuscale.pools WHERE name = $1";
+
+struct hold {
+    const struct pool *pool;
+    int64_t machines, for_ms, timeout_ms;
+    char *progress; /* as last shown */
+    cJSON *ready;   /* the machines, once there are enough */
+};
+
+static bool read_flags(const struct invocation *invocation, struct hold *hold)
+{
+    if (!flag_integer(invocation, "machines", 1, MOST_MACHINES, &hold->machines) ||
+        !flag_duration(invocation, "for", &hold->for_ms) || !flag_duration(invocation, "timeout", &hold->timeout_ms))
+        return false;
+    if (!hold->machines)
+        return !command_misuse(invocation, "say how many machines to hold, as in --machines 2");
+    if (!hold->for_ms)
+        return !command_misuse(invocation, "--for must be more than 0; `gpuscale resume` ends a hold");
+    if (flag_value(invocation, "timeout") && !flag_value(invocation, "wait"))
+        return !command_misuse(invocation, "--timeout goes with --wait; --for says how long the hold lasts");
+    return true;
+}
+
+static void show_progress(struct hold *hold, TALLOC_CTX *arena, int ready, const cJSON *progress)
+{
+    char *line = arena_printf(arena, "%d of %" PRId64 " ready", ready, hold->machines);
+
+    if (number_at(progress, "coming") > 0)
+        arena_append(&line, ", %.0f booting", number_at(progress, "coming"));
+    if (json_string(progress, "obstacles") && ready < hold->machines)
+        arena_append(&line, ": %s", json_string(progress, "obstacles"));
+    text_flatten(line);
+    if (!text_equal(line, hold->progress))
+        fprintf(stderr, "%s\n", line);
+    talloc_free(hold->progress);
+    hold->progress = arena_strdup(hold, line);
+}
+
+static bool look(const struct invocation *invocation, struct turn *turn, struct error *err)
+{
+    struct hold *hold = turn->state;
+    struct pg_arguments pool = PG_ARGUMENTS(hold->pool->name);
+    cJSON *ready = query_json(turn->pg, turn->arena, select_ready, pool, err);
+    const cJSON *progress = ready ? query_json(turn->pg, turn->arena, select_progress, pool, err) : NULL;
+
+    if (!progress)
+        return false;
+    if (!cJSON_IsTrue(json_member(progress->child, "is_held")))
+        return error_set(err, ERR_NOT_FOUND, "the hold ended before its machines were ready");
+    show_progress(hold, turn->arena, cJSON_GetArraySize(ready), progress->child);
+    turn->is_last = cJSON_GetArraySize(ready) >= hold->machines;
+    if (turn->is_last)
+        hold->ready = json_own(invocation->arena, cJSON_Duplicate(ready, true));
+    return true;
+}
+
+static int await_machines(const struct invocation *invocation, struct hold *hold, cJSON *document)
+{
+    const cJSON *machine;
+    struct error err;
+
+    if (repeat(invocation, (struct repetition){ look, hold, .every_ms = 250, .timeout_ms = hold->timeout_ms }))
+        return EXIT_FAILURE;
+    if (!hold->ready) {
+        error_set(&err, ERR_UNKNOWN_OUTCOME, "gave up waiting; the hold stays, unless you run `gpuscale resume %s`",
+                  hold->pool->name);
+        return command_fail(&err);
+    }
+    cJSON_AddItemReferenceToObject(document, "machines", hold->ready);
+    if (invocation->json)
+        output_json(document);
+    else
+        cJSON_ArrayForEach(machine, hold->ready)
+            output_line(0, "%s", text_or(json_string(machine, "address"), json_string(machine, "name")));
+    return EXIT_SUCCESS;
+}
+
+/* With --wait, standard output is kept for the addresses. */
+static void confirm(const struct invocation *invocation, const struct hold *hold, const cJSON *overrides)
+{
+    FILE *stream = flag_value(invocation, "wait") ? stderr : stdout;
+
+    if (invocation->json && stream == stdout) {
+        output_json(overrides);
+        return;
+    }
+    fprintf(stream, "Pool %s keeps at least %" PRId64 " machine%s for %s, until %s.\n", hold->pool->name,
+            hold->machines, plural(hold->machines), duration_format(hold->for_ms).text,
+            json_string(overrides, "hold_until"));
+    if (json_string(overrides, "paused_at"))
+        fprintf(stream, "It is paused, so none is launched. Resume it first, and then hold it again.\n");
+}
+
+static int run(struct invocation *invocation)
+{
+    struct hold *hold = ARENA_NEW(invocation->arena, struct hold);
+    struct error err;
+
+    hold->for_ms = HOURS(1);
+    if (!read_flags(invocation, hold))
+        return EXIT_USAGE;
+    hold->pool = invocation_pool(invocation, invocation->operands.items[0]);
+    if (hold->pool && hold->machines > hold->pool->max)
+        return command_misuse(invocation, "pool %s has a max of %" PRId64 ", which no hold goes past", hold->pool->name,
+                              hold->pool->max);
+
+    struct pg *pg = hold->pool ? invocation_connect(invocation) : NULL;
+
+    if (!pg)
+        return EXIT_FAILURE;
+
+    const cJSON *rows = store_hold(pg, hold, hold->pool->name, hold->machines, hold->for_ms, &err);
+
+    if (!rows)
+        return command_fail(&err);
+    talloc_free(pg);
+    confirm(invocation, hold, rows->child);
+    return flag_value(invocation, "wait") ? await_machines(invocation, hold, rows->child) : EXIT_SUCCESS;
+}
+
+const struct command hold_command = {
+    .name = "hold",
+    .operands = "POOL",
+    .least_operands = 1,
+    .most_operands = 1,
+    .summary = "Keep some machines running for a while, work or no work",
+    .doc = "Keeps at least so many of the pool's machines running, until the time is up or `gpuscale resume POOL`.\n"
+           "It replaces any earlier hold, and goes past no `max`, quota or budget.\n\n"
+           "With --wait, progress goes to standard error, and the addresses to standard output, one a line.",
+    .flags =
+        (const struct flag[]){
+            { "machines", "N", "How many; required." },
+            { "for", "DURATION", "For how long, from now; 1h by default." },
+            { "wait", NULL, "Wait until they are ready, and print their addresses." },
+            { "timeout", "DURATION", "Fail if they are not ready by then. By default it waits until the hold ends." },
+            { 0 },
+        },
+    .prints_json = true,
+    .run = run,
+};

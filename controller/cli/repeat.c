@@ -1,0 +1,71 @@
+#include "controller/cli/repeat.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "controller/store/database.h"
+
+static volatile sig_atomic_t interrupted;
+
+static void note_signal(int signal)
+{
+    interrupted = signal;
+}
+
+/* Ending in good order lets go of an embedded database. A second signal ends us at once. */
+static void catch_signals(void)
+{
+    const struct sigaction action = { .sa_handler = note_signal, .sa_flags = (int)(SA_RESETHAND | SA_RESTART) };
+
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+/* False if nobody wants another turn. A pipe with no reader is ready at once. */
+static bool rest(int64_t ms)
+{
+    return fflush(stdout) == 0 && !interrupted && poll(&(struct pollfd){ .fd = STDOUT_FILENO }, 1, (int)ms) == 0;
+}
+
+static bool take_turn(const struct invocation *invocation, const struct repetition *repetition, struct turn *turn,
+                      struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+
+    if (!turn->pg)
+        turn->pg = database_connect(invocation->arena, invocation->config, PG_ANY_SERVER, err);
+    turn->arena = arena;
+    if (turn->pg && repetition->step(invocation, turn, err))
+        return true;
+    TALLOC_FREE(turn->pg);
+    return false;
+}
+
+int repeat(const struct invocation *invocation, struct repetition repetition)
+{
+    struct turn turn = { .pg = invocation_connect(invocation), .state = repetition.state };
+    int64_t deadline_ms = repetition.timeout_ms ? clock_monotonic_ms() + repetition.timeout_ms : INT64_MAX;
+    struct error err;
+
+    if (!turn.pg)
+        return EXIT_FAILURE;
+    if (!take_turn(invocation, &repetition, &turn, &err))
+        return command_fail(&err);
+    if (!turn.is_last)
+        catch_signals();
+    while (!turn.is_last && clock_monotonic_ms() < deadline_ms && rest(repetition.every_ms)) {
+        bool was_connected = turn.pg != NULL;
+
+        if (take_turn(invocation, &repetition, &turn, &err))
+            continue;
+        if (err.cls != ERR_UNREACHABLE && err.cls != ERR_UNKNOWN_OUTCOME && err.cls != ERR_THROTTLED)
+            return command_fail(&err);
+        if (was_connected)
+            fprintf(stderr, "gpuscale: %s; trying again\n", err.text);
+    }
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,139 @@
+#include "controller/demo/stage.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/file.h"
+#include "common/process.h"
+#include "controller/store/database.h"
+#include "controller/store/schema.h"
+
+EMBED(demo_conf, "controller/demo/demo.conf");
+
+static sigset_t ending_signals(void)
+{
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGQUIT);
+    return signals;
+}
+
+/* SIGINT stops a controller, a local machine and Postgres alike. */
+static void end_descendants(void)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + SECONDS(10);
+
+    for (pid_t ended; (ended = waitpid(-1, NULL, WNOHANG)) >= 0;)
+        if (!ended) {
+            process_signal_children(clock_ms_until(deadline_ms) ? SIGINT : SIGKILL);
+            clock_sleep_ms(100);
+        }
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *position)
+{
+    (void)status, (void)kind, (void)position;
+    return remove(path);
+}
+
+/* The folder moves first, or whoever found the database gone would start it again. */
+static int strike(struct stage *stage)
+{
+    const char *moved = arena_printf(stage, "%s-over", stage->folder);
+    const char *folder = rename(stage->folder, moved) == 0 ? moved : stage->folder;
+
+    end_descendants();
+    if (nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0)
+        perror(folder);
+    return 0;
+}
+
+/* Not in $TMPDIR: a socket needs a short path, and under root the user postgres must be able to reach it. */
+static bool make_folder(struct stage *stage, struct error *err)
+{
+    stage->folder = arena_strdup(stage, "/tmp/gpuscale-demo-XXXXXX");
+    if (!mkdtemp(stage->folder))
+        return error_from_errno(err, "cannot make a folder in /tmp");
+    talloc_set_destructor(stage, strike);
+    return chmod(stage->folder, 0711) == 0 || error_from_errno(err, "%s", stage->folder);
+}
+
+static bool configure(struct stage *stage, struct error *err)
+{
+    const char *path = arena_printf(stage, "%s/gpuscale.conf", stage->folder);
+    const char *listen = stage->has_dashboard ? "listen = \"127.0.0.1:0\";\n" : "";
+    struct problems problems;
+
+    if (!file_write(path, arena_printf(stage, "%s%s", demo_conf, listen), err))
+        return false;
+    stage->config = config_load(stage, path, &problems);
+    return stage->config || error_set(err, ERR_INVALID, "%s", problem_format(stage, path, problems.items));
+}
+
+bool stage_open(struct stage *stage, struct error *err)
+{
+    sigset_t signals = ending_signals();
+
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    /* Postgres and the machines outlive whoever starts them. This way they become our children. */
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0)
+        return error_from_errno(err, "cannot watch over processes");
+    if (!make_folder(stage, err) || !configure(stage, err) || !database_hold(stage, stage->config, err))
+        return false;
+    stage->pg = database_connect(stage, stage->config, PG_PRIMARY, err);
+    return stage->pg && schema_migrate(stage->pg, err);
+}
+
+static const char *log_path(struct stage *stage)
+{
+    return arena_printf(stage, "%s/controllers.log", stage->folder);
+}
+
+bool stage_start_controller(struct stage *stage, pid_t *out, struct error *err)
+{
+    SCOPED(fd) int log = open(log_path(stage), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    char program[PATH_MAX] = ""; /* by its own name, which is what `ps` shows */
+
+    if (log < 0 || readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        return error_from_errno(err, "cannot start a controller");
+    return process_spawn(&(struct process_spec){ STRINGS(program, "run", "-c", stage->config->path), .errors = log },
+                         out, err);
+}
+
+bool stage_rest(struct stage *stage, int ms, struct error *err)
+{
+    sigset_t signals = ending_signals();
+
+    stage->interrupted |= sigtimedwait(&signals, NULL, &(struct timespec){ ms / 1000, ms % 1000 * 1000000L }) > 0;
+    return !stage->interrupted || error_set(err, ERR_UNKNOWN_OUTCOME, "the demo was interrupted");
+}
+
+char *stage_log(struct stage *stage)
+{
+    struct error ignored;
+
+    return file_read(stage, log_path(stage), MIB(1), &ignored);
+}
+
+char *stage_dashboard(struct stage *stage)
+{
+    char *address = NULL;
+
+    for (char *rest = stage_log(stage); rest && (rest = strstr(rest, "http://"));)
+        address = strsep(&rest, "\n");
+    return address;
+}
