@@ -5,6 +5,7 @@ from clouds.generic import Generic
 from clouds.local import Local
 from harness import programs
 from harness.postgres import Postgres
+from harness.simulation import Simulator
 from harness.system import System
 from harness.workers import Workers
 
@@ -63,3 +64,8 @@ def cloud(system):
 @pytest.fixture
 def local(system):
     return system.use(Local(system.folder))
+
+
+@pytest.fixture
+def simulator(tmp_path):
+    return Simulator(tmp_path)

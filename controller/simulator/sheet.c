@@ -103,11 +103,13 @@ static void scan_text(struct scan *scan, const char *text)
 {
     struct csv_parser parser;
 
-    csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI);
+    csv_init(&parser, 0);
     csv_set_delim(&parser, (unsigned char)scan->separator);
     for (size_t length; *text && !scan->failed && (scan->width || scan->line < LAST_HEADER_LINE); text += length) {
         length = length_of_line(text);
         scan->line++;
+        if (scan->width)
+            csv_set_opts(&parser, CSV_STRICT | CSV_STRICT_FINI); /* a title may have any quotes */
         if (csv_parse(&parser, text, length, end_cell, end_row, scan) != length)
             scan->failed = !error_set(scan->err, ERR_INVALID, "a quote is out of place");
     }

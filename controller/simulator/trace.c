@@ -1,6 +1,7 @@
 #include "controller/simulator/trace.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,40 +24,54 @@ static const struct sheet_column columns[] = {
 static const int64_t LONGEST_MS = DAYS(3650);
 static const int64_t YEAR_2001 = SECONDS(978307200), YEAR_2100 = SECONDS(4102444800);
 
+enum { LONGEST_NUMBER = 48 };
+
+/* What a point or a comma within numbers means in this file. */
+struct mark_use {
+    bool is_decimal;               /* a cell has shown it */
+    char doubtful[LONGEST_NUMBER]; /* a cell in which it could as well set off thousands */
+};
+
 struct loader {
     TALLOC_CTX *arena;
     struct trace *trace;
-    bool dated;            /* the times are timestamps, not seconds */
-    bool comma_is_decimal; /* a cell has shown it */
-    char doubtful[48];     /* a cell whose comma could as well set off thousands */
+    bool dated; /* the times are timestamps, not seconds */
+    struct mark_use point, comma;
 };
 
-static bool could_be_thousands(const char *cell, const char *comma)
+static void note_mark(struct mark_use *use, const char *number, const char *mark)
 {
-    return *cell != '0' && comma - cell <= 3 && strlen(comma + 1) == 3;
+    if (*number != '0' && mark - number <= 3 && strlen(mark + 1) == 3)
+        snprintf(use->doubtful, sizeof use->doubtful, "%s", number);
+    else
+        use->is_decimal = true;
 }
 
-/* Where commas separate the cells, one within a number is not a decimal comma. */
+/* Semicolons are the sign of a country in which a point may set off thousands. */
 static bool parse_number(struct loader *loader, const struct sheet_row *row, const char *cell, double *out)
 {
-    char text[sizeof loader->doubtful], *end;
+    char text[LONGEST_NUMBER], *end;
 
     if (!memccpy(text, cell, '\0', sizeof text) || text[strspn(text, "0123456789.,eE+-")])
         return false;
 
-    char *comma = strchr(text, ',');
+    char *mark = strpbrk(text, ".,");
 
-    if (comma && could_be_thousands(text, comma)) {
-        if (row->separator == ',')
-            return false;
-        memcpy(loader->doubtful, text, sizeof text);
-    } else if (comma) {
-        loader->comma_is_decimal = true;
+    if (mark && (*mark == ',' || row->separator == ';')) {
+        note_mark(*mark == ',' ? &loader->comma : &loader->point, text, mark);
+        *mark = '.';
     }
-    if (comma)
-        *comma = '.';
     *out = strtod(text, &end);
     return !*end;
+}
+
+static bool check_mark(const struct mark_use *use, struct error *err)
+{
+    return use->is_decimal || !*use->doubtful ||
+           error_set(err, ERR_INVALID,
+                     "%s could be a fraction or thousands: save numbers without thousands "
+                     "separators, and fractions with other than three decimals",
+                     use->doubtful);
 }
 
 static bool parse_seconds(struct loader *loader, const struct sheet_row *row, int column, int64_t most_ms,
@@ -121,9 +136,8 @@ static bool put_in_time(const struct loader *loader, int64_t start_at, struct er
 {
     struct trace *trace = loader->trace;
 
-    if (loader->doubtful[0] && !loader->comma_is_decimal)
-        return error_set(err, ERR_INVALID, "the comma in %s could be a decimal one or set off thousands: use a point",
-                         loader->doubtful);
+    if (!check_mark(&loader->point, err) || !check_mark(&loader->comma, err))
+        return false;
     if (!trace->count)
         return error_set(err, ERR_INVALID, "there are no jobs under the header");
     qsort(trace->items, trace->count, sizeof *trace->items, compare_jobs);

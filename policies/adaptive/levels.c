@@ -41,7 +41,7 @@ struct hold levels_hold(const struct levels *levels, int64_t now, int64_t miss_m
 
     for (const struct level *level = levels->items; level < levels->items + LEVEL_COUNT; level++) {
         if (level->gain > CONVINCING_GAIN && level->left_at > 0 && now < level->left_at + miss_ms)
-            hold = (struct hold){ slots, level->left_at + miss_ms };
+            hold = (struct hold){ slots_after(slots) - 1, level->left_at + miss_ms };
         slots = slots_after(slots);
     }
     return hold;

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-/* One for each of the first slots, and then ever further apart, up to some thousands. */
+/* One for each of the first slots, and then for ever wider bands of them, up to some thousands. */
 enum { LEVEL_COUNT = 64 };
 
 struct level {
