@@ -91,7 +91,8 @@ struct quota {
     const char *unit;   /* a plural, as in "vCPUs"; may be NULL */
     const char *remedy; /* where to ask for more, to follow "ask for 32 vCPUs "; may be NULL */
     double limit;
-    double used; /* by everyone, our own machines included */
+    double used;         /* by everyone, our own machines included */
+    bool counts_stopped; /* so starting a machine takes no more of it */
 };
 
 /* One machine of `target` takes `units` of `quota`. */

@@ -86,8 +86,11 @@ void ledger_enter(struct pass *pass, const struct member *member)
         (machine->seen_at && machine->seen_at < pass->snapshot->providers[member->provider->index].quotas_read_at);
 
     for (size_t i = 0; i < draws.count; i++) {
-        draws.items[i].account->ours += draws.items[i].units;
-        draws.items[i].account->unread += was_read ? 0 : draws.items[i].units;
+        struct account *account = draws.items[i].account;
+
+        account->ours += draws.items[i].units;
+        if (!was_read && !(machine->resumed && account->quota.counts_stopped))
+            account->unread += draws.items[i].units;
     }
 }
 
@@ -159,6 +162,8 @@ const char *ledger_objection(const struct pass *pass, struct way way, int64_t wa
         const struct quota *quota = &draw->account->quota;
         const char *unit = text_or(quota->unit, "units");
 
+        if (way.machine && quota->counts_stopped)
+            continue;
         if (used(draw->account) + draw->units > quota->limit + ROUNDING)
             return pass_text(pass,
                              "quota %s of %s has %.10g of %.10g %s in use, and a machine takes %.10g: for %" PRId64

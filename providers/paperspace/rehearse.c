@@ -40,7 +40,7 @@ static const cJSON *find_template(const struct provider_setup *setup, TALLOC_CTX
     ARRAY_EACH(template, &templates)
         if (text_equal(template->id, id))
             return template->json;
-    error_set(err, ERR_INVALID, "there is no template with the id %s", id);
+    error_set(err, ERR_INVALID, "there is no template with the id %s: give a template's name to be told its id", id);
     ARRAY_EACH(template, &templates)
         if (text_equal(template->name, id))
             error_set(err, ERR_INVALID, "\"%s\" is a name: write template = \"%s\"", id, template->id);
@@ -82,17 +82,22 @@ static bool check_template(const struct provider_setup *setup, TALLOC_CTX *arena
     return true;
 }
 
+/* The template has vouched for the machine type by now. */
+static bool check_region(const struct provider_setup *setup, TALLOC_CTX *arena, const struct create_request *request,
+                         struct error *err)
+{
+    if (paperspace_available(setup, arena, request->target->machine_type, request->place, err))
+        return true;
+    return err->cls == ERR_INVALID &&
+           error_set(err, ERR_INVALID, "%s: set regions to codes such as \"ny2\", \"ca1\" and \"ams1\"", err->text);
+}
+
 bool paperspace_rehearse(void *cloud, TALLOC_CTX *arena, const struct create_request *request, struct error *err)
 {
-    double limit;
-
-    if (!paperspace_team_limit(cloud, arena, &limit, err) || !check_standing(cloud, arena, err))
+    if (!check_standing(cloud, arena, err))
         return false;
     if (request->target->instances.count)
         return check_instances(cloud, arena, &request->target->instances, err);
-    if (limit == 0)
-        return error_set(err, ERR_QUOTA, "the team may have no machines: ask Paperspace's support to raise the limit");
     return paperspace_script_fits(text_or(request->startup_script, ""), err) &&
-           check_template(cloud, arena, request, err) &&
-           paperspace_available(cloud, arena, request->target->machine_type, request->place, err);
+           check_template(cloud, arena, request, err) && check_region(cloud, arena, request, err);
 }

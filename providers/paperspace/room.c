@@ -31,7 +31,8 @@ bool paperspace_sold_out(const struct provider_setup *setup, TALLOC_CTX *arena, 
     return true;
 }
 
-bool paperspace_team_limit(const struct provider_setup *setup, TALLOC_CTX *arena, double *out, struct error *err)
+/* The most machines that the team may have, or a negative number if the session does not say. */
+static bool read_team_limit(const struct provider_setup *setup, TALLOC_CTX *arena, double *out, struct error *err)
 {
     const cJSON *session = paperspace_call(setup, arena, "GET", "/auth/session", NULL, err);
 
@@ -49,8 +50,13 @@ static bool read_quota(const struct provider_setup *setup, TALLOC_CTX *arena, st
 {
     struct paperspace_items machines = { 0 };
 
-    *out = (struct quota){ .name = "machines", .unit = "machines", .remedy = "from Paperspace's support" };
-    if (!paperspace_team_limit(setup, arena, &out->limit, err) ||
+    *out = (struct quota){
+        .name = "machines",
+        .unit = "machines",
+        .remedy = "from Paperspace's support",
+        .counts_stopped = true,
+    };
+    if (!read_team_limit(setup, arena, &out->limit, err) ||
         !paperspace_collect(setup, arena, "machines", NULL, &machines, err))
         return false;
     out->used = (double)machines.count;

@@ -9,8 +9,6 @@ bool paperspace_available(const struct provider_setup *setup, TALLOC_CTX *arena,
 /* True if Paperspace says that it is sold out; only then is `err` touched. */
 bool paperspace_sold_out(const struct provider_setup *setup, TALLOC_CTX *arena, const char *machine_type,
                          const char *region, struct error *err);
-/* The most machines that the team may have, or a negative number if the session does not say. */
-bool paperspace_team_limit(const struct provider_setup *setup, TALLOC_CTX *arena, double *out, struct error *err);
 bool paperspace_quotas(void *cloud, TALLOC_CTX *arena, const struct target_specs *targets, struct quota_report *out,
                        struct error *err);
 

@@ -268,14 +268,11 @@ def test_a_rehearsal_says_how_to_mend_a_target(drive, target, advice):
         drive(**target).call("rehearse")
 
 
-def test_a_rehearsal_finds_a_long_script_a_zero_limit_and_an_unpaid_bill(cloud, drive):
+def test_a_rehearsal_finds_a_long_script_and_an_unpaid_bill(cloud, drive):
     driver = drive()
     for verb in "rehearse", "create":
         with pytest.raises(Refusal, match="^invalid: the startup script has 16385 bytes"):
             driver.call(verb, startup_script="#" * 16385)
-    cloud.max_machines = 0
-    with pytest.raises(Refusal, match="^quota: "):
-        driver.call("rehearse")
     cloud.unpaid = True
     with pytest.raises(Refusal, match="^denied: .*An invoice is overdue"):
         driver.call("rehearse")

@@ -206,7 +206,7 @@ static bool read_quotas(struct world *world, const struct fake_cloud *cloud, str
     if (!cloud->quota.units)
         return true;
     *ARRAY_PUSH(errand, &report->quotas) =
-        (struct quota){ "L-1", "vCPUs", "in the console", cloud->quota.limit, quota_used(world, cloud) };
+        (struct quota){ "L-1", "vCPUs", "in the console", cloud->quota.limit, .used = quota_used(world, cloud) };
     ARRAY_EACH(target, &errand->provider->targets)
         *ARRAY_PUSH(errand, &report->needs) = (struct quota_need){ *target, NULL, "L-1", cloud->quota.units };
     return true;
