@@ -112,9 +112,25 @@ static const char *hopeless_quota(const struct inspection *inspection, const str
     return NULL;
 }
 
-static void note_rehearsal(struct inspection *inspection, const struct errand *errand)
+static const char *failure_of(const struct errand *rehearsal)
 {
-    const char *place = errand->machine.place, *quota = hopeless_quota(inspection, errand);
+    return rehearsal->ok ? NULL : rehearsal->failure.text;
+}
+
+/* What holds in all of a target's places is said once. */
+static bool places_agree(const struct inspection *inspection, const struct errands *errands, const struct errand *one)
+{
+    ARRAY_EACH(other, errands)
+        if ((*other)->target == one->target &&
+            (!text_equal(failure_of(*other), failure_of(one)) ||
+             !text_equal(hopeless_quota(inspection, *other), hopeless_quota(inspection, one))))
+            return false;
+    return true;
+}
+
+static void note_rehearsal(struct inspection *inspection, const struct errand *errand, const char *place)
+{
+    const char *quota = hopeless_quota(inspection, errand);
     const char *subject = arena_printf(inspection->arena, "pool %s, target %s%s%s", errand->pool->name,
                                        errand->target->name, place ? " in " : "", text_or(place, ""));
 
@@ -142,8 +158,14 @@ static void check_targets(struct inspection *inspection)
                     config, &inspection->snapshot.installation, pool, target, places->count ? places->items[i] : NULL);
         }
     dry_run_errands(config, &errands);
-    ARRAY_EACH(errand, &errands)
-        note_rehearsal(inspection, talloc_steal(inspection->arena, *errand));
+    for (size_t i = 0; i < errands.count; i++) {
+        const struct errand *errand = talloc_steal(inspection->arena, errands.items[i]);
+
+        if (!places_agree(inspection, &errands, errand))
+            note_rehearsal(inspection, errand, errand->machine.place);
+        else if (!i || errands.items[i - 1]->target != errand->target)
+            note_rehearsal(inspection, errand, NULL);
+    }
 }
 
 struct findings online_check(TALLOC_CTX *arena, const struct config *config)

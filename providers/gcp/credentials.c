@@ -49,9 +49,11 @@ static void explain_refusal(const struct login *login, const struct http_respons
     enum error_class cls = response->status == 429                              ? ERR_THROTTLED
                            : response->status == 408 || response->status >= 500 ? ERR_UNREACHABLE
                                                                                 : ERR_DENIED;
+    const char *advice =
+        text_equal(code, "invalid_grant") ? "; make a new key or log in again, and check this machine's clock" : "";
 
-    error_set(login->err, cls, "no token was given (HTTP %ld %.40s: %.200s)", response->status, text_or(code, "error"),
-              text_or(reason, "no reason"));
+    error_set(login->err, cls, "no token was given (HTTP %ld %.40s: %.200s)%s", response->status,
+              text_or(code, "error"), text_or(reason, "no reason"), advice);
 }
 
 /* The body of a successful reply, or NULL. */

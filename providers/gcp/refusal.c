@@ -65,7 +65,8 @@ bool gcp_refusal(long status, const cJSON *reply, struct error *err)
 
     if (!message)
         return error_set(err, ERR_UNKNOWN_OUTCOME, "HTTP %ld, with a body that is not Google's", status);
-    return error_set(err, class_of(error, (double)status), "%.330s (HTTP %ld)", without_secrets(message), status);
+    return error_set(err, class_of(error, (double)status), "%.330s (HTTP %ld)%s", without_secrets(message), status,
+                     mentions(json_array(error, "errors"), "forbidden") ? "; " GCP_ROLE_ADVICE : "");
 }
 
 bool gcp_operation_failed(const cJSON *operation, struct error *err)

@@ -3,6 +3,8 @@
 
 #include "common/json.h"
 
+#define GCP_ROLE_ADVICE "grant the role in examples/gcp-role.yaml"
+
 /* Explains an HTTP error whose body is `reply`, or NULL if that was no JSON. Returns false. */
 bool gcp_refusal(long status, const cJSON *reply, struct error *err);
 /* Whether the operation has ended in failure, which it then explains. That is never ERR_UNKNOWN_OUTCOME. */

@@ -7,8 +7,7 @@
 #include "common/text.h"
 #include "providers/gcp/body.h"
 #include "providers/gcp/instance.h"
-
-#define ROLE_ADVICE "grant the role in examples/gcp-role.yaml"
+#include "providers/gcp/refusal.h"
 
 static const char *const to_watch[] = { "compute.instances.list", "compute.instances.get",
                                         "compute.globalOperations.list", "compute.regions.get", NULL };
@@ -20,8 +19,6 @@ static const char *const to_borrow[] = { "compute.instances.start", "compute.ins
 /* Adds how to mend the error: with `advice`, if something does not exist. */
 static bool advise(struct error *err, const char *advice)
 {
-    if (err->cls == ERR_DENIED)
-        return error_set(err, ERR_DENIED, "%s; " ROLE_ADVICE, err->text);
     if (err->cls == ERR_NOT_FOUND || err->cls == ERR_INVALID)
         return error_set(err, ERR_INVALID, "%s; %s", err->text, advice);
     return false;
@@ -31,17 +28,6 @@ static bool exists(struct gcp *gcp, TALLOC_CTX *arena, const char *path, const c
                    struct error *err)
 {
     return gcp_get(gcp, arena, path, kind, err) || advise(err, advice);
-}
-
-static bool check_credentials(struct gcp *gcp, TALLOC_CTX *arena, struct error *err)
-{
-    struct gcp_token token;
-
-    if (gcp_token_fetch(&gcp->setup, arena, &token, err))
-        return true;
-    if (strstr(err->text, "invalid_grant"))
-        error_set(err, err->cls, "%s; make a new key or log in again, and check this machine's clock", err->text);
-    return false;
 }
 
 static bool holds(const cJSON *granted, const char *permission)
@@ -89,16 +75,7 @@ static bool check_permissions(struct gcp *gcp, TALLOC_CTX *arena, const struct t
         if (!holds(json_array(answer, "permissions"), each->valuestring))
             arena_append(&missing, "%s%s", *missing ? ", " : "", each->valuestring);
     return !*missing ||
-           error_set(err, ERR_DENIED, "the credentials lack %s on %s; " ROLE_ADVICE, missing, gcp->project);
-}
-
-static bool check_zones(struct gcp *gcp, TALLOC_CTX *arena, const struct strings *zones, struct error *err)
-{
-    ARRAY_EACH(zone, zones)
-        if (!exists(gcp, arena, arena_printf(arena, "%s/zones/%s", gcp->project, *zone), "compute#zone",
-                    "`gcloud compute zones list` shows the zones", err))
-            return false;
-    return true;
+           error_set(err, ERR_DENIED, "the credentials lack %s on %s; " GCP_ROLE_ADVICE, missing, gcp->project);
 }
 
 static bool check_instances(struct gcp *gcp, TALLOC_CTX *arena, const struct target_spec *target, struct error *err)
@@ -140,20 +117,19 @@ static bool check_create(struct gcp *gcp, TALLOC_CTX *arena, const struct create
 
     if (image && !exists(gcp, arena, image, "compute#image", "`gcloud compute images list` shows the images", err))
         return false;
-    ARRAY_EACH(zone, &request->target->places)
-        if (!check_offered(gcp, arena, &blueprint, *zone, err))
-            return false;
-    return gcp_create_body(arena, request, &blueprint, err);
+    return check_offered(gcp, arena, &blueprint, request->place, err) &&
+           gcp_create_body(arena, request, &blueprint, err);
 }
 
 bool gcp_rehearse(void *cloud, TALLOC_CTX *arena, const struct create_request *request, struct error *err)
 {
     struct gcp *gcp = cloud;
     const struct target_spec *target = request->target;
+    const char *zone = arena_printf(arena, "%s/zones/%s", gcp->project, request->place);
 
-    return check_credentials(gcp, arena, err) &&
-           exists(gcp, arena, gcp->project, "compute#project", "`gcloud projects list` shows project IDs", err) &&
-           check_permissions(gcp, arena, target, err) && check_zones(gcp, arena, &target->places, err) &&
+    return exists(gcp, arena, gcp->project, "compute#project", "`gcloud projects list` shows project IDs", err) &&
+           check_permissions(gcp, arena, target, err) &&
+           exists(gcp, arena, zone, "compute#zone", "`gcloud compute zones list` shows the zones", err) &&
            (target->instances.count ? check_instances(gcp, arena, target, err)
                                     : check_create(gcp, arena, request, err));
 }

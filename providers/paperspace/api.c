@@ -29,6 +29,13 @@ static enum error_class class_of(long status)
     }
 }
 
+static const char *advice_for(long status)
+{
+    if (status == 401)
+        return " (check api_key)";
+    return status == 403 ? " (check that api_key belongs to this team, and the account's standing)" : "";
+}
+
 /* A body that is not Paperspace's own comes from something in between, and says nothing of what became of the
  * request. Above all, its 404 does not mean that a machine is gone. */
 static void describe_failure(long status, const cJSON *reply, struct error *err)
@@ -41,7 +48,7 @@ static void describe_failure(long status, const cJSON *reply, struct error *err)
                   status);
     else
         error_set(err, class_of(status), "HTTP %ld: %s%s%s%s", status, message, issue ? ": " : "", text_or(issue, ""),
-                  status == 401 ? " (check api_key)" : "");
+                  advice_for(status));
 }
 
 const cJSON *paperspace_call(const struct provider_setup *setup, TALLOC_CTX *arena, const char *method,

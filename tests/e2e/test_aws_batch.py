@@ -145,7 +145,7 @@ def test_refusals_are_classed(batch, drive):
 
 
 @pytest.mark.parametrize("target, advice", [
-    ({"job_queues": ["gpu", "absent"]}, "has no job queue absent"), ({"job_queues": ["spare"]}, "enable it"),
+    ({"job_queues": ["absent"]}, "has no job queue absent"), ({"job_queues": ["spare"]}, "enable it"),
     ({"job_definition": "absent:3"}, "no active job definition absent:3")])
 def test_a_rehearsal_finds_what_would_fail(batch, drive, target, advice):
     batch.queues["spare"] = "DISABLED"

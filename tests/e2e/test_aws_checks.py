@@ -91,8 +91,8 @@ def test_the_largest_of_a_target_s_instances_speaks_for_them_all(ec2, drive):
     ({"launch_template": "bare", "image": None}, "has no image"),
     ({"launch_template": "persistent"}, "persistent spot requests"),
     ({"machine_type": "g5.xlrage"}, "us-east-1 does not offer g5.xlrage"),
-    ({"subnets": ["subnet-a", "subnet-z"]}, "has no subnet subnet-z"),
-    ({"subnets": ["subnet-a", "subnet-c"]}, "subnet-c: us-east-1c does not offer g5.xlarge"),
+    ({"subnets": ["subnet-z"]}, "has no subnet subnet-z"),
+    ({"subnets": ["subnet-c"]}, "subnet-c: us-east-1c does not offer g5.xlarge"),
     ({"instances": ["i-0dead"]}, "has no instance i-0dead")])
 def test_a_rehearsal_finds_what_would_fail_and_says_how_to_mend_it(ec2, drive, target, advice):
     ec2.not_offered.add(("g5.xlarge", "us-east-1c"))

@@ -94,7 +94,7 @@ def test_a_rehearsal_names_each_mistake_and_changes_nothing(cloud, processes):
         ({"image": "typo"}, "images/typo.*images list"),
         ({"template": "typo"}, "template typo.*instance-templates list"),
         ({"template": "old"}, "images/deleted"),
-        ({"zones": ["us-central1-a", "us-central1-z"]}, "us-central1-z.*zones list"),
+        ({"zones": ["us-central1-z"]}, "us-central1-z.*zones list"),
         ({"machine_type": "g2-standard-5"}, "g2-standard-5.*machine-types list"),
         ({**T4, "accelerator": "nvidia-t4"}, "nvidia-t4.*accelerator-types list"),
         ({"instances": [cloud.add_existing("trainer"), "typo"]}, "instance typo.*instances list"),
@@ -118,7 +118,7 @@ def test_a_rehearsal_finds_a_wrong_project_clock_or_role(cloud, processes):
 
     cloud.identity.clock_skew = 7200
     with pytest.raises(Refusal, match="^denied: .*check this machine's clock"):
-        gcp.call("rehearse")
+        cloud.driver(processes).call("rehearse")
 
 
 def test_a_rehearsal_warns_when_it_may_not_ask_about_permissions(cloud, processes):

@@ -54,8 +54,6 @@ bool batch_rehearse(void *cloud, TALLOC_CTX *arena, const struct create_request 
 {
     const struct batch_target *settings = request->target->settings;
 
-    ARRAY_EACH(queue, &settings->job_queues)
-        if (!check_queue(cloud, arena, *queue, err))
-            return false;
-    return check_definition(cloud, arena, settings->job_definition, err) && batch_submission(arena, request, err);
+    return check_queue(cloud, arena, request->place, err) &&
+           check_definition(cloud, arena, settings->job_definition, err) && batch_submission(arena, request, err);
 }

@@ -110,9 +110,8 @@ static bool check_launch(const struct aws *aws, TALLOC_CTX *arena, const struct 
     if (!form || !find_image(aws, arena, target->settings, &image, err) || !check_image(aws, arena, image, err) ||
         !check_offered(aws, arena, target->machine_type, "region", aws->settings->region, err))
         return false;
-    ARRAY_EACH(subnet, &target->places)
-        if (!check_subnet(aws, arena, *subnet, target->machine_type, err))
-            return false;
+    if (request->place && !check_subnet(aws, arena, request->place, target->machine_type, err))
+        return false;
     return ec2_dry_run(aws, arena, "RunInstances", form, err) &&
            ec2_call(aws, arena, "DescribeInstances", "MaxResults=5", &reply, err) &&
            ec2_call(aws, arena, "DescribeVolumes", "MaxResults=5", &reply, err);
