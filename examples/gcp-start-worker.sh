@@ -6,6 +6,6 @@ set -eu
 umask 077
 gcloud secrets versions access latest --secret=gpuscale-worker-database >/run/gpuscale-database
 
-systemd-run --unit=gpuscale-worker --property=Restart=on-failure --property=RestartSec=5 \
+systemd-run --unit=gpuscale-worker --property=Restart=on-failure --property=RestartSec=5 --property=KillMode=mixed \
     gpuscale-worker --database file:/run/gpuscale-database --pool '{{pool}}' --machine '{{machine}}' \
     --slots '{{slots}}' --ready-check nvidia-smi --spot-notice gcp --exec /opt/app/run-job
