@@ -57,8 +57,9 @@ def system(database, processes):
 
 
 @pytest.fixture
-def cloud(system):
-    return system.use(Generic(system.folder))
+def cloud(system, request):
+    """A cloud of no vendor, unless the test is marked with clouds.base.on()."""
+    return system.use(getattr(request, "param", Generic)(system.folder))
 
 
 @pytest.fixture

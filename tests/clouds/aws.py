@@ -175,7 +175,8 @@ class Ec2(Account, Catalog):
 
     def enter(self, instance, state, reason=None):
         instance.state, instance.reason, instance.changed = state, reason, time.monotonic()
-        if state == "running" and instance.script:
+        if state == "running" and instance.script and (
+                not instance.guest or instance.foreign or self.installs_a_service):
             instance.guest = self.boot(instance.name, instance.script,
                                        {"AWS_EC2_METADATA_SERVICE_ENDPOINT": f"{self.url}/{instance.id}"})
         elif instance.guest:

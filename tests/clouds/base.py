@@ -9,7 +9,14 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+import pytest
+
 from harness.programs import environment
+
+
+def on(*kinds):
+    """Runs a test once for each of these classes, as its fixture `cloud`."""
+    return pytest.mark.parametrize("cloud", kinds, indirect=True)
 
 
 @dataclass
@@ -140,6 +147,7 @@ class Cloud(contextlib.AbstractContextManager):
         self.requests = []
         self.faults = []
         self.guests = []
+        self.installs_a_service = False  # a script that the cloud runs only once then takes effect at every boot
         self.server = Server(("127.0.0.1", 0), Handler)
         self.server.cloud = self
         self.url = f"http://127.0.0.1:{self.server.server_port}"

@@ -172,13 +172,18 @@ class Paperspace(Cloud):
     def named(self, name):
         return next(machine for machine in self.existing() if name in (machine.id, machine.short_name))
 
+    def start_by_hand(self, name):
+        with self.lock:
+            self.enter(self.named(name), "starting")
+
     def enter(self, machine, state):
         machine.state, machine.changed = state, time.monotonic()
         if state in NEXT_STATE:
             self.moving.append(machine)
         if state == "serviceready":
             script, machine.boots = machine.script, machine.boots + 1
-            if script and not script.deleted and not (script.run_once and machine.boots > 1):
+            is_due = script and (machine.boots == 1 or not script.run_once or self.installs_a_service)
+            if is_due and not script.deleted:
                 machine.guest = self.boot(machine.short_name, f"printf %s {shlex.quote(script.text)} | bash",
                                           self.guest_env)
         elif state != "ready" and machine.guest:

@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from clouds.aws import Batch, Ec2
-from clouds.base import Reply, cut_reply, delay, lose_reply, lose_request, respond
+from clouds.base import Reply, cut_reply, delay, lose_reply, lose_request, on, respond
 from clouds.gcp import Gcp
 from clouds.generic import Generic
 from clouds.local import Local
@@ -34,10 +34,6 @@ UNREADABLE = [
     lose_reply, cut_reply, half_a_body, respond(200, "<!DOCTYPE html><html><body>Sign in</body></html>"),
     respond(502, "<html><body>Bad Gateway</body></html>"), respond(302, ""), respond(200, "[" * 100000),
     *(respond(200, body, "application/json") for body in ("", "null", "[]", "{}", '"ok"', '{"status": "ok"}'))]
-
-
-def on(kinds):
-    return pytest.mark.parametrize("cloud", kinds, indirect=True)
 
 
 @pytest.fixture
@@ -74,7 +70,7 @@ def failing(cloud, action, effect, **options):
     fault.times = 0
 
 
-@on(EVERY)
+@on(*EVERY)
 def test_a_machine_is_created_listed_with_its_mark_and_destroyed_without_trace(cloud, driver):
     assert driver.list() == []
     machine = driver.create("gpu-a", startup_script=FOREVER)
@@ -92,7 +88,7 @@ def test_a_machine_is_created_listed_with_its_mark_and_destroyed_without_trace(c
     until(lambda: cloud.billing() == cloud.leftovers() == [])
 
 
-@on(EVERY)
+@on(*EVERY)
 def test_a_startup_script_boots_a_worker_that_runs_a_job(cloud, driver, workers):
     variables = shlex.join(f"{name}={value}" for name, value in workers.environment().items())
     command = shlex.quote("""printf %s 'a&b=c+d%20 é <"x"> \\ $HOME'""")
@@ -103,14 +99,14 @@ def test_a_startup_script_boots_a_worker_that_runs_a_job(cloud, driver, workers)
     assert workers.result(workers.submit()) == 'a&b=c+d%20 é <"x"> \\ $HOME'
 
 
-@on(EVERY)
+@on(*EVERY)
 def test_the_longest_name_fits(driver):
     name = "g" + "-0" * 24
     driver.create(name, startup_script=FOREVER)
     await_states(driver, {name: "running"})
 
 
-@on(EVERY)
+@on(*EVERY)
 def test_another_installation_is_reported_and_what_it_has_is_not_tidied(cloud, driver):
     driver.create("gpu-a", startup_script=FOREVER, installation="f" * 12)
     await_states(driver, {"gpu-a": "running"})
@@ -123,7 +119,7 @@ def test_another_installation_is_reported_and_what_it_has_is_not_tidied(cloud, d
     assert (cloud.billing(), cloud.leftovers()) == (["gpu-a"], before)
 
 
-@on(EVERY)
+@on(*EVERY)
 def test_another_cluster_is_not_listed(drive, monkeypatch):
     ours = drive()
     monkeypatch.setattr("harness.provider_driver.CLUSTER", "test-2")
@@ -135,13 +131,13 @@ def test_another_cluster_is_not_listed(drive, monkeypatch):
     await_states(theirs, {"gpu-b": "running"})
 
 
-@on(REMOTE)
+@on(*REMOTE)
 def test_a_machine_without_the_mark_is_not_listed(cloud, driver):
     cloud.add_existing("gpu-a", running=True)
     assert driver.list() == []
 
 
-@on(EVERY)
+@on(*EVERY)
 def test_a_destroy_without_an_id_finds_the_machine_by_name_or_fails(cloud, driver):
     machine, _ = (driver.create(name, startup_script=FOREVER) for name in ("gpu-a", "gpu-ab"))
     await_states(driver, {"gpu-a": "running", "gpu-ab": "running"})
@@ -154,7 +150,7 @@ def test_a_destroy_without_an_id_finds_the_machine_by_name_or_fails(cloud, drive
         await_states(driver, {"gpu-ab": "running"})
 
 
-@on(EVERY)
+@on(*EVERY)
 def test_a_rehearsal_of_a_good_target_passes_and_spends_nothing(cloud, driver):
     try:
         driver.call("rehearse", startup_script=FOREVER)
@@ -163,7 +159,7 @@ def test_a_rehearsal_of_a_good_target_passes_and_spends_nothing(cloud, driver):
     assert cloud.billing() == cloud.leftovers() == []
 
 
-@on([Ec2, Gcp, Local])
+@on(Ec2, Gcp, Local)
 def test_an_idempotent_create_sent_again_by_a_new_leader_buys_nothing(cloud, drive):
     first, second = drive(), drive()
     assert first.call("describe")["idempotent"]
@@ -173,12 +169,12 @@ def test_an_idempotent_create_sent_again_by_a_new_leader_buys_nothing(cloud, dri
     assert cloud.billing() == ["gpu-a"] and len(second.list()) == 1
 
 
-@on([Batch, Paperspace, Generic])
+@on(Batch, Paperspace, Generic)
 def test_no_other_provider_claims_to_be_idempotent(driver):
     assert not driver.call("describe")["idempotent"]
 
 
-@on(REMOTE)
+@on(*REMOTE)
 def test_a_create_whose_reply_is_lost_is_unknown_and_its_one_machine_is_found(cloud, driver):
     token = str(uuid.uuid4())
     with failing(cloud, cloud.CREATE, lose_reply) as caught:
@@ -189,7 +185,7 @@ def test_a_create_whose_reply_is_lost_is_unknown_and_its_one_machine_is_found(cl
     assert cloud.billing() == ["gpu-a"]
 
 
-@on(REMOTE)
+@on(*REMOTE)
 def test_a_create_with_an_unreadable_reply_is_neither_a_success_nor_a_refusal(cloud, driver):
     for number, fault in enumerate(UNREADABLE):
         with failing(cloud, cloud.CREATE, fault) as caught:
@@ -197,7 +193,7 @@ def test_a_create_with_an_unreadable_reply_is_neither_a_success_nor_a_refusal(cl
         assert caught.value.error == "unknown_outcome", number
 
 
-@on(REMOTE)
+@on(*REMOTE)
 def test_an_unreadable_listing_is_an_error_and_never_an_empty_fleet(cloud, driver):
     machine = driver.create("gpu-a", startup_script=FOREVER)
     huge = respond(200, " " * (33 << 20), "application/json")
@@ -207,23 +203,23 @@ def test_an_unreadable_listing_is_an_error_and_never_an_empty_fleet(cloud, drive
     await_states(driver, {"gpu-a": "running"}, machine)
 
 
-@on(REMOTE)
+@on(*REMOTE)
 def test_a_cloud_that_hangs_is_given_up_on(cloud, drive):
     with failing(cloud, cloud.LIST, delay(600)) as caught:
         drive(timeout="200ms").list()
     assert caught.value.error in ("unknown_outcome", "unreachable")
 
 
-@on(REMOTE)
+@on(*REMOTE)
 def test_a_destroy_that_never_arrives_is_no_success(cloud, driver):
     machine = driver.create("gpu-a", startup_script=FOREVER)
-    for fault in lose_request, respond(404, "<html>Not Found</html>"), respond(503, "<html>Try later</html>"):
+    for fault in lose_request, on, respond(404, "<html>Not Found</html>"), respond(503, "<html>Try later</html>"):
         with failing(cloud, cloud.DESTROY, fault):
             driver.destroy(machine)
     assert cloud.billing() == ["gpu-a"]
 
 
-@on(PAGED)
+@on(*PAGED)
 def test_a_listing_has_every_page_or_fails(cloud, driver):
     machines = [driver.create(f"gpu-{number}") for number in range(25)]
     await_states(driver, {machine["name"]: "running" for machine in machines})
@@ -244,7 +240,7 @@ def test_a_listing_has_every_page_or_fails(cloud, driver):
             driver.list(machines)
 
 
-@on(STOPPABLE)
+@on(*STOPPABLE)
 def test_an_existing_machine_is_started_and_stopped_however_often_that_is_asked(cloud, drive):
     name = cloud.add_existing("desk")
     driver = drive({"instances": [name]})
@@ -260,7 +256,7 @@ def test_an_existing_machine_is_started_and_stopped_however_often_that_is_asked(
     assert not cloud.calls(cloud.CREATE) and not cloud.calls(cloud.DESTROY)
 
 
-@on(STOPPABLE)
+@on(*STOPPABLE)
 def test_a_borrowed_machine_is_still_listed_after_its_target_has_gone(cloud, drive):
     name = cloud.add_existing("desk", running=True)
     [listed] = drive({"instances": [name]}).list()

@@ -130,6 +130,11 @@ class System(contextlib.ExitStack):
         return self.database.column("SELECT message FROM gpuscale.events WHERE name = %s "
                                     "AND phase = coalesce(%s, phase) ORDER BY id", name, phase)
 
+    def await_zero(self, *clouds):
+        """Nothing costs money any more, by our records and by the clouds'."""
+        until(lambda: self.machines() == self.machines("parked") and not any(cloud.billing() for cloud in clouds),
+              timeout=120, what="the fleet to reach zero")
+
     def await_passes(self, count=3):
         """For what must not happen: the leader has had this many more chances to do it."""
         for _ in range(count):
