@@ -71,6 +71,15 @@ void text_flatten(char *text)
     *out = '\0';
 }
 
+size_t text_fit(const char *text, size_t most)
+{
+    size_t length = strnlen(text, most);
+
+    while (length > 0 && (text[length] & 0xC0) == 0x80)
+        length--;
+    return length;
+}
+
 char *text_list(TALLOC_CTX *arena, const char *const *words)
 {
     char *list = arena_printf(arena, "%s", text_or(words[0], "nothing"));

@@ -25,6 +25,8 @@ static inline const char *plural(int64_t count)
 void text_repair(char *text);
 /* In place: repairs, turns each run of white space and control characters into one space, and trims. */
 void text_flatten(char *text);
+/* The length of its longest start that has at most `most` bytes and splits no character. */
+size_t text_fit(const char *text, size_t most);
 
 /* "a, b or c", from a NULL-terminated list. */
 char *text_list(TALLOC_CTX *arena, const char *const *words);

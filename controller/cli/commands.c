@@ -7,6 +7,7 @@ extern const struct command events_command;
 extern const struct command cost_command;
 extern const struct command quotas_command;
 extern const struct command check_command;
+extern const struct command alerts_command;
 extern const struct command submit_command;
 extern const struct command jobs_command;
 extern const struct command hold_command;
@@ -28,6 +29,7 @@ const struct command *const commands[] = {
     &cost_command,
     &quotas_command,
     &check_command,
+    &alerts_command,
     &submit_command,
     &jobs_command,
     &hold_command,

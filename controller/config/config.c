@@ -6,6 +6,7 @@
 
 #include "common/file.h"
 #include "common/text.h"
+#include "controller/config/alerts.h"
 #include "controller/config/amendment.h"
 #include "controller/config/guard.h"
 #include "controller/config/listen.h"
@@ -26,6 +27,14 @@ const struct provider_config *config_provider(const struct config *config, const
     ARRAY_EACH(provider, &config->providers)
         if (text_equal(provider->name, name))
             return provider;
+    return NULL;
+}
+
+const struct channel *config_channel(const struct config *config, const char *name)
+{
+    ARRAY_EACH(channel, &config->channels)
+        if (text_equal(channel->name, name))
+            return channel;
     return NULL;
 }
 
@@ -103,6 +112,7 @@ static void read_root(const struct reader *reader, const config_setting_t *root,
     ARRAY_EACH(pool, &config->pools)
         ARRAY_EACH(target, &pool->targets)
             *ARRAY_PUSH(reader->arena, &config->providers.items[target->provider->index].targets) = &target->spec;
+    alerts_load(reader, root, config);
 }
 
 static const char *folder_of(TALLOC_CTX *arena, const char *path)

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "common/secret.h"
+#include "controller/alerts/channel.h"
 #include "controller/config/problems.h"
 #include "controller/config/zone.h"
 #include "demand/demand.h"
 #include "policies/policy.h"
 #include "providers/provider.h"
 
-enum { MOST_MACHINES = 100000, MOST_SLOTS = 1024, LARGEST_CONFIG = 1 << 20 };
+enum { MOST_MACHINES = 100000, MOST_SLOTS = 1024, MOST_CHANNELS = 100, LARGEST_CONFIG = 1 << 20 };
 
 struct configured_quota {
     const char *name;
@@ -110,6 +111,11 @@ struct config {
     struct {
         ARRAY(struct pool);
     } pools;
+    struct {
+        ARRAY(struct channel);
+    } channels;
+    struct secret ping_url;
+    int64_t ping_interval_ms;
 };
 
 /* Touches no network. NULL if the file has a mistake: then `problems` lists every one that could be found. It
@@ -129,4 +135,5 @@ const struct config *config_parse(TALLOC_CTX *arena, const char *path, const cha
 /* NULL if there is none of that name. */
 const struct pool *config_pool(const struct config *config, const char *name);
 const struct provider_config *config_provider(const struct config *config, const char *name);
+const struct channel *config_channel(const struct config *config, const char *name);
 const struct target *pool_target(const struct pool *pool, const char *name);

@@ -36,6 +36,11 @@ const struct option_spec top_options[] = {
       .doc = "Limits on the cost of machine time. Every target then needs a `price`." },
     { .name = "providers", .type = OPTION_SECTION, .required = true, .doc = "Where machines come from." },
     { .name = "pools", .type = OPTION_SECTION, .required = true, .doc = "What is scaled." },
+    { .name = "alerts", .type = OPTION_SECTION, .doc = "The channels that are told of events." },
+    { OPTION_FIELD(struct config, ping_url), .type = OPTION_SECRET,
+      .doc = "The leader requests this address after healthy passes, so that a monitor notices when they stop." },
+    { OPTION_DURATION_FIELD(struct config, ping_interval), .fallback = "1m", .min = 10, .max = HOURS(24),
+      .doc = "The least time between requests of `ping_url`." },
     { 0 },
 };
 

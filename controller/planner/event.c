@@ -10,6 +10,10 @@ const struct event_type event_types[] = {
         .advice = "If this database replaces the original, run `gpuscale adopt`. If both stay in use, run "
                   "`gpuscale adopt --fresh`.",
         .recovery = "the controller acts again", .costly = true },
+    [EVENT_DATABASE_LOST] = { "database.lost", LOG_LEVEL_ERROR,
+        .doc = "A controller has been unable to use the database for `lease`. This is logged and sent, not stored.",
+        .advice = "Until a controller has the database, nothing is launched or released, and machines cost money.",
+        .recovery = "it has the database again", .costly = true },
     [EVENT_CONFIG_RELOADED] = { "config.reloaded", LOG_LEVEL_INFO, .doc = "The leader read its file again." },
     [EVENT_CONFIG_REFUSED] = { "config.refused", LOG_LEVEL_ERROR,
         .doc = "The leader refused a reload, and the old configuration stays in force.",

@@ -9,6 +9,7 @@
 #include "common/duration.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "common/number.h"
 #include "controller/reconciler/reconciler.h"
 #include "controller/reconciler/reload.h"
 #include "controller/web/web.h"
@@ -27,17 +28,19 @@ struct daemon {
     struct leader *leader;
     struct runner *runner;
     struct reconciler *reconciler;
+    struct alerter *alerter;
     struct generation *current;
     struct {
         ARRAY(struct generation *);
-    } retired; /* errands are still out under these */
+    } retired; /* errands or alerts are still out under these */
     bool stopping;
 };
 
 static void free_retired(struct daemon *daemon)
 {
     for (size_t i = daemon->retired.count; i-- > 0;)
-        if (!runner_load(daemon->runner, daemon->retired.items[i]->config).errands) {
+        if (!runner_load(daemon->runner, daemon->retired.items[i]->config).errands &&
+            !alerter_is_busy(daemon->alerter, daemon->retired.items[i]->config)) {
             talloc_free(daemon->retired.items[i]);
             daemon->retired.items[i] = daemon->retired.items[--daemon->retired.count];
         }
@@ -83,6 +86,17 @@ static void await(struct daemon *daemon, int socket, int64_t until_ms)
         daemon->stopping = true;
 }
 
+/* Returns when to take the next. */
+static int64_t step(struct daemon *daemon)
+{
+    reconciler_step(daemon->reconciler);
+
+    struct vitals vitals = reconciler_vitals(daemon->reconciler);
+    int64_t alerts_at_ms = alerter_step(daemon->alerter, daemon->current->config, &vitals);
+
+    return min_of(alerts_at_ms, reconciler_next_step(daemon->reconciler));
+}
+
 /* The next leader finds what these calls did in its first listing. */
 static bool await_errands(struct daemon *daemon)
 {
@@ -91,12 +105,14 @@ static bool await_errands(struct daemon *daemon)
     for (;;) {
         for (struct errand *errand; (errand = runner_collect(daemon->runner));)
             talloc_free(errand);
+        alerter_collect(daemon->alerter, reconciler_vitals(daemon->reconciler).store);
 
         struct runner_load load = runner_load(daemon->runner, NULL);
+        bool is_idle = !load.errands && !alerter_is_busy(daemon->alerter, NULL);
         int64_t until_ms = began_ms + (load.calls ? PATIENCE_FOR_CALLS_MS : PATIENCE_FOR_READINGS_MS);
 
-        if (!load.errands || clock_monotonic_ms() >= until_ms)
-            return !load.errands;
+        if (is_idle || clock_monotonic_ms() >= until_ms)
+            return is_idle;
         await(daemon, -1, until_ms);
     }
 }
@@ -136,10 +152,11 @@ bool daemon_run(const struct config *config, bool *out_is_clean, struct error *e
         (struct daemon){ .wake = wake, .signals = signals, .leader = leader_start(config, wake), .current = first };
     *first = (struct generation){ config, links_open(first, config, daemon->leader) };
     daemon->runner = runner_new(daemon, wake);
+    daemon->alerter = alerter_new(daemon, leader_name(daemon->leader), wake);
     daemon->reconciler = reconciler_new(daemon, config, first->links, daemon->leader, daemon->runner);
     web_serve(web, daemon->leader);
     while (!daemon->stopping && (ok = leader_is_viable(daemon->leader, err))) {
-        int64_t next_ms = reconciler_step(daemon->reconciler);
+        int64_t next_ms = step(daemon);
 
         free_retired(daemon);
         await(daemon, reconciler_socket(daemon->reconciler), next_ms);

@@ -25,7 +25,8 @@ struct leader {
 
     _Atomic int64_t epoch, deadline_ms, resigned_epoch;
     atomic_bool stopping, gave_up;
-    struct error failure; /* the thread's latest; others may read it once gave_up is set */
+    pthread_mutex_t lock;
+    struct error failure; /* the thread writes it, and others read it, under the lock */
 };
 
 int64_t leader_epoch(struct leader *leader)
@@ -35,6 +36,24 @@ int64_t leader_epoch(struct leader *leader)
     return clock_monotonic_ms() < leader->deadline_ms && epoch == leader->epoch && epoch != leader->resigned_epoch
                ? epoch
                : 0;
+}
+
+struct error leader_failure(struct leader *leader)
+{
+    pthread_mutex_lock(&leader->lock);
+    struct error failure = leader->failure;
+    pthread_mutex_unlock(&leader->lock);
+    return failure;
+}
+
+static void set_failure(struct leader *leader, const struct error *failure)
+{
+    if (text_equal(failure->text, leader->failure.text))
+        return;
+    pthread_mutex_lock(&leader->lock);
+    leader->failure = *failure;
+    pthread_mutex_unlock(&leader->lock);
+    eventfd_write(leader->wake, 1);
 }
 
 /* Returns early if another thread wants something, or if the server speaks unasked, as it does to end a session. */
@@ -86,7 +105,7 @@ static bool serve(struct leader *leader, struct pg *pg, struct error *err)
     for (bool first = true; !leader->stopping; first = false) {
         if (!election_try(pg, leader->config, leader->name, &epoch, err))
             return false;
-        leader->failure.text[0] = '\0';
+        set_failure(leader, &(struct error){ 0 });
         if (epoch)
             return lead(leader, pg, epoch, err);
         if (first)
@@ -116,7 +135,7 @@ static void *compete(void *argument)
         has_served |= pg && is_passing;
         if ((is_passing || has_served) && !text_equal(err.text, leader->failure.text))
             log_error("%s; trying again", err.text);
-        leader->failure = err;
+        set_failure(leader, &err);
         leader->gave_up = !is_passing && !has_served;
         talloc_free(pg);
         if (!leader->gave_up)
@@ -135,6 +154,7 @@ struct leader *leader_start(const struct config *config, int wake)
     snprintf(leader->name, sizeof leader->name, "%s:%d", host, getpid());
     leader->config = config;
     leader->wake = wake;
+    pthread_mutex_init(&leader->lock, NULL);
     leader->interrupt = eventfd(0, EFD_CLOEXEC);
     if (leader->interrupt < 0 || pthread_create(&leader->thread, NULL, compete, leader) != 0)
         abort();

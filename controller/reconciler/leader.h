@@ -17,5 +17,7 @@ int64_t leader_epoch(struct leader *leader);
 void leader_resign(struct leader *leader, int64_t epoch);
 /* False, with the reason, once it has given up for good. */
 bool leader_is_viable(struct leader *leader, struct error *err);
+/* Why it is out of touch with the database; an empty text while it leads or stands by. */
+struct error leader_failure(struct leader *leader);
 /* This process, as "HOST:PID". */
 const char *leader_name(const struct leader *leader);

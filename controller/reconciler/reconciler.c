@@ -35,6 +35,7 @@ struct reconciler {
     struct {
         ARRAY(struct event);
     } untold;
+    int64_t events, healthy_at_ms; /* see struct vitals */
 
     int64_t pass_at_ms, prune_at_ms;
     int64_t rested_at_ms;  /* a notification brings no pass before this */
@@ -161,13 +162,15 @@ static bool make_pass(struct reconciler *reconciler, struct error *err)
 
     ARRAY_EACH(event, &reconciler->untold)
         *ARRAY_PUSH(arena, &plan.events) = *event;
-    if (!store_commit(reconciler->store, &snapshot, &plan, &requeued, err)) {
+    if (!store_commit(reconciler->store, reconciler->config, &snapshot, &plan, &requeued, err)) {
         tracker_drop_outcomes(reconciler->tracker);
         return false;
     }
 
     ARRAY_EACH(event, &plan.events)
         log_event(event);
+    reconciler->events += (int64_t)plan.events.count;
+    reconciler->healthy_at_ms = plan.observing ? 0 : began_ms;
     TALLOC_FREE(reconciler->untold.items);
     reconciler->untold.count = reconciler->untold.capacity = 0;
 
@@ -232,7 +235,7 @@ static void take_news(struct reconciler *reconciler)
     }
 }
 
-int64_t reconciler_step(struct reconciler *reconciler)
+void reconciler_step(struct reconciler *reconciler)
 {
     int64_t epoch = leader_epoch(reconciler->leader);
     struct error err;
@@ -246,18 +249,35 @@ int64_t reconciler_step(struct reconciler *reconciler)
         begin_epoch(reconciler, epoch);
     take_news(reconciler);
     if (!epoch || clock_monotonic_ms() < reconciler->pass_at_ms)
-        return epoch ? reconciler->pass_at_ms : NEVER;
+        return;
 
     if (connect_store(reconciler, &err) && make_pass(reconciler, &err) && prune_if_due(reconciler, &err)) {
         reconciler->failure.text[0] = '\0';
-        take_news(reconciler); /* notifications that came during the pass are no longer on the socket */
-        return reconciler->pass_at_ms;
+        return;
     }
     if (!text_equal(err.text, reconciler->failure.text))
         log_error("a pass failed: %s", err.text);
     reconciler->failure = err;
     TALLOC_FREE(reconciler->store);
-    return reconciler->pass_at_ms = clock_monotonic_ms() + RETRY_MS;
+    reconciler->pass_at_ms = clock_monotonic_ms() + RETRY_MS;
+}
+
+struct vitals reconciler_vitals(const struct reconciler *reconciler)
+{
+    bool leads = leader_epoch(reconciler->leader) != 0;
+
+    return (struct vitals){
+        .store = leads ? reconciler->store : NULL,
+        .failure = leads ? reconciler->failure : leader_failure(reconciler->leader),
+        .events = reconciler->events,
+        .healthy_at_ms = reconciler->healthy_at_ms,
+    };
+}
+
+int64_t reconciler_next_step(struct reconciler *reconciler)
+{
+    take_news(reconciler);
+    return leader_epoch(reconciler->leader) ? reconciler->pass_at_ms : NEVER;
 }
 
 int reconciler_socket(const struct reconciler *reconciler)

@@ -3,6 +3,7 @@
 #include "common/json.h"
 #include "controller/planner/report.h"
 #include "controller/store/history.h"
+#include "controller/store/outbox.h"
 #include "controller/store/records.h"
 
 /* Election updates the same row, so a commit comes wholly before it or not at all. */
@@ -123,8 +124,8 @@ static bool expire_leases(struct pg *pg, TALLOC_CTX *arena, const struct snapsho
     return rows != NULL;
 }
 
-bool store_commit(struct pg *pg, const struct snapshot *snapshot, const struct plan *plan, bool *out_requeued,
-                  struct error *err)
+bool store_commit(struct pg *pg, const struct config *config, const struct snapshot *snapshot, const struct plan *plan,
+                  bool *out_requeued, struct error *err)
 {
     SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
     /* A pass that only notes the time is not worth waiting for the disk: the next one would make up for it. */
@@ -134,6 +135,7 @@ bool store_commit(struct pg *pg, const struct snapshot *snapshot, const struct p
     return pg_script(pg, is_routine ? "BEGIN; SET LOCAL synchronous_commit = off" : "BEGIN", err) &&
            fence(pg, arena, snapshot, plan, err) && store_sample(pg, err) && save_machines(pg, arena, plan, err) &&
            save_memory(pg, &snapshot->memory, &plan->memory, err) && save_events(pg, arena, plan, err) &&
-           save_charges(pg, arena, plan, err) && forget_listeners(pg, arena, plan, err) &&
-           expire_leases(pg, arena, snapshot, out_requeued, err) && pg_script(pg, "COMMIT", err);
+           (!plan->events.count || outbox_post(pg, config, err)) && save_charges(pg, arena, plan, err) &&
+           forget_listeners(pg, arena, plan, err) && expire_leases(pg, arena, snapshot, out_requeued, err) &&
+           pg_script(pg, "COMMIT", err);
 }

@@ -8,10 +8,11 @@ EMBED(migration_1, "controller/store/migrations/001_fleet.sql");
 EMBED(migration_2, "controller/store/migrations/002_jobs.sql");
 EMBED(migration_3, "controller/store/migrations/003_listeners.sql");
 EMBED(migration_4, "controller/store/migrations/004_samples.sql");
+EMBED(migration_5, "controller/store/migrations/005_outbox.sql");
 EMBED(grants, "controller/store/grants.sql");
 
 /* A released migration is never edited: a change is a new one at the end. */
-static const char *const migrations[] = { migration_1, migration_2, migration_3, migration_4 };
+static const char *const migrations[] = { migration_1, migration_2, migration_3, migration_4, migration_5 };
 
 static char *quote_identifier(TALLOC_CTX *arena, const char *name)
 {

@@ -1,0 +1,103 @@
+#include "controller/alerts/alerter.h"
+
+#include "common/number.h"
+#include "common/text.h"
+#include "controller/alerts/courier.h"
+#include "controller/alerts/outage.h"
+#include "controller/alerts/ping.h"
+
+struct alerter {
+    const char *controller;
+    int wake;
+    struct {
+        ARRAY(struct courier *);
+    } couriers; /* of every channel that there has been */
+    int64_t events;
+    struct outage outage;
+    struct ping ping;
+};
+
+struct alerter *alerter_new(TALLOC_CTX *owner, const char *controller, int wake)
+{
+    struct alerter *alerter = ARENA_NEW(owner, struct alerter);
+
+    *alerter = (struct alerter){ .controller = controller, .wake = wake };
+    return alerter;
+}
+
+static struct courier *courier_of(struct alerter *alerter, const struct channel *channel)
+{
+    ARRAY_EACH(courier, &alerter->couriers)
+        if (text_equal((*courier)->channel, channel->name))
+            return *courier;
+
+    struct courier *courier = ARENA_NEW(alerter, struct courier);
+
+    *courier = (struct courier){ .channel = arena_strdup(courier, channel->name), .wake = alerter->wake };
+    return *ARRAY_PUSH(alerter, &alerter->couriers) = courier;
+}
+
+static void tell_from_memory(struct alerter *alerter, const struct config *config, const struct event *event)
+{
+    log_write(event_severity(event), "%s: %s", event->type->name, event->message);
+    ARRAY_EACH(channel, &config->channels) {
+        if (!channel_wants(channel, event->type))
+            continue;
+
+        struct courier *courier = courier_of(alerter, channel);
+        struct alert *alert = alert_new(courier, event->type->name, event->message);
+
+        alert->phase = event_phase_names[event->phase];
+        alert->severity = log_level_name(event_severity(event));
+        alert->advice = event_advice(event);
+        *ARRAY_PUSH(courier, &courier->remembered) = alert;
+    }
+}
+
+static int64_t watch_database(struct alerter *alerter, const struct config *config, const struct error *failure)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    struct event event;
+
+    if (outage_watch(&alerter->outage, arena, alerter->controller, failure->text[0] ? failure->text : NULL,
+                     config->lease_ms, &event))
+        tell_from_memory(alerter, config, &event);
+    return outage_wake_at(&alerter->outage, config->lease_ms);
+}
+
+int64_t alerter_step(struct alerter *alerter, const struct config *config, const struct vitals *vitals)
+{
+    int64_t next_ms = watch_database(alerter, config, &vitals->failure);
+
+    alerter_collect(alerter, vitals->store);
+    ARRAY_EACH(channel, &config->channels) {
+        struct courier *courier = courier_of(alerter, channel);
+
+        if (vitals->events != alerter->events)
+            courier->look_at_ms = 0;
+        next_ms = min_of(next_ms, courier_step(courier, config, channel, vitals->store));
+    }
+    alerter->events = vitals->events;
+    ping_step(&alerter->ping, alerter, config, vitals->healthy_at_ms, alerter->wake);
+    return next_ms;
+}
+
+void alerter_collect(struct alerter *alerter, struct pg *store)
+{
+    ARRAY_EACH(courier, &alerter->couriers)
+        courier_collect(*courier, store);
+    ping_collect(&alerter->ping);
+}
+
+static bool is_out(const struct delivery *delivery, const struct config *config)
+{
+    return delivery && (!config || delivery->config == config);
+}
+
+bool alerter_is_busy(const struct alerter *alerter, const struct config *config)
+{
+    ARRAY_EACH(courier, &alerter->couriers)
+        if (is_out((*courier)->delivery, config))
+            return true;
+    return is_out(alerter->ping.delivery, config);
+}

@@ -1,0 +1,24 @@
+/* Gets one channel's alerts out, one at a time and in order, however often that takes. */
+#pragma once
+
+#include "common/pg.h"
+#include "controller/alerts/delivery.h"
+
+/* It outlasts reloads. Times are monotonic. */
+struct courier {
+    const char *channel;
+    int wake;
+    struct {
+        ARRAY(struct alert *);
+    } remembered;         /* they go first, and never touch the database */
+    struct alert *stored; /* the outbox's, while it is being sent */
+    struct delivery *delivery;
+    char *done; /* the id of one that is still to be taken out of the outbox */
+    int64_t paused_until_ms, look_at_ms;
+};
+
+/* Takes in the end of an attempt, if there is one. `store` is NULL unless this controller leads. */
+void courier_collect(struct courier *courier, struct pg *store);
+/* Starts the next attempt if one is due. Returns when to call it again, unless `wake` is signalled first. */
+int64_t courier_step(struct courier *courier, const struct config *config, const struct channel *channel,
+                     struct pg *store);

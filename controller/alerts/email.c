@@ -1,0 +1,131 @@
+#include <curl/curl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/secret.h"
+#include "common/text.h"
+#include "controller/alerts/channel.h"
+#include "controller/alerts/letter.h"
+
+struct settings {
+    const char *server, *from, *user, *ca_file;
+    struct strings to;
+    struct secret password;
+    bool tls;
+};
+
+/* clang-format off */
+static const struct option_spec options[] = {
+    { OPTION_FIELD(struct settings, server), .type = OPTION_STRING, .required = true,
+      .doc = "`smtp://HOST:PORT` for STARTTLS, usually on port 587, or `smtps://HOST` for TLS on port 465." },
+    { OPTION_FIELD(struct settings, from), .type = OPTION_STRING, .required = true, .doc = "The sender's address." },
+    { OPTION_FIELD(struct settings, to), .type = OPTION_STRINGS, .required = true,
+      .doc = "The recipients' addresses." },
+    { OPTION_FIELD(struct settings, user), .type = OPTION_STRING, .doc = "Logs in under this name." },
+    { OPTION_FIELD(struct settings, password), .type = OPTION_SECRET, .doc = "The password of `user`." },
+    { OPTION_FIELD(struct settings, tls), .type = OPTION_BOOL, .fallback = "true",
+      .doc = "If false, mail and password go to an `smtp://` server in clear text." },
+    { OPTION_FIELD(struct settings, ca_file), .type = OPTION_PATH,
+      .doc = "The certificates that vouch for the server, in place of the system's." },
+    { 0 },
+};
+/* clang-format on */
+
+static bool check(const void *given, struct error *err)
+{
+    const struct settings *settings = given;
+    const char *host = text_or(text_after(settings->server, "smtp://"), text_after(settings->server, "smtps://"));
+
+    if (!host || !*host || strchr(host, '@'))
+        return error_set(err, ERR_INVALID, "server must be smtp://HOST:PORT or smtps://HOST:PORT, without a login");
+    if (!settings->tls && text_after(settings->server, "smtps://"))
+        return error_set(err, ERR_INVALID, "smtps:// is always TLS, so tls cannot be false");
+    if (!settings->user != !settings->password.source)
+        return error_set(err, ERR_INVALID, "user and password go together");
+    if (!letter_is_address(settings->from))
+        return error_set(err, ERR_INVALID, "from must be a bare ASCII address, such as gpu@example.com");
+    ARRAY_EACH(address, &settings->to)
+        if (!letter_is_address(*address))
+            return error_set(err, ERR_INVALID,
+                             "to must list bare ASCII addresses, as in [\"a@example.com\", \"b@example.com\"]");
+    return true;
+}
+
+/* Keeps the server's last refusal, which says more than curl does. */
+static size_t hear_reply(char *line, size_t one, size_t size, void *trouble)
+{
+    (void)one;
+    if (size > 0 && (line[0] == '4' || line[0] == '5'))
+        error_set(trouble, ERR_INVALID, "the server answered %.*s", (int)size, line);
+    return size;
+}
+
+static void describe_server(CURL *curl, const struct channel *channel, const char *password)
+{
+    const struct settings *settings = channel->settings;
+
+    curl_easy_setopt(curl, CURLOPT_URL, settings->server);
+    curl_easy_setopt(curl, CURLOPT_USE_SSL, (long)(settings->tls ? CURLUSESSL_ALL : CURLUSESSL_NONE));
+    curl_easy_setopt(curl, CURLOPT_USERNAME, settings->user);
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, password);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)channel->timeout_ms);
+    if (settings->ca_file)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, settings->ca_file);
+}
+
+static CURLcode upload(CURL *curl, const struct settings *settings, char *letter, struct error *refusal)
+{
+    FILE *stream = must_allocate(fmemopen(letter, strlen(letter), "r"));
+    struct curl_slist *recipients = NULL;
+
+    ARRAY_EACH(address, &settings->to)
+        recipients = must_allocate(curl_slist_append(recipients, *address));
+    curl_easy_setopt(curl, CURLOPT_MAIL_FROM, settings->from);
+    curl_easy_setopt(curl, CURLOPT_MAIL_RCPT, recipients);
+    curl_easy_setopt(curl, CURLOPT_MAIL_RCPT_ALLLOWFAILS, 1L); /* one stale address must not silence the rest */
+    curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(curl, CURLOPT_READDATA, stream);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, hear_reply);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, refusal);
+
+    CURLcode code = curl_easy_perform(curl);
+
+    curl_slist_free_all(recipients);
+    fclose(stream);
+    return code;
+}
+
+static struct receipt mail(const struct channel *channel, const struct alert *alert)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const struct settings *settings = channel->settings;
+    struct receipt receipt = { 0 };
+    const char *password = settings->user ? secret_read(arena, settings->password, &receipt.trouble) : NULL;
+    char detail[CURL_ERROR_SIZE] = "";
+
+    if (settings->user && !password)
+        return receipt;
+
+    CURL *curl = must_allocate(curl_easy_init());
+
+    describe_server(curl, channel, password);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);
+
+    CURLcode code = upload(curl, settings, letter_write(arena, settings->from, &settings->to, alert), &receipt.trouble);
+
+    curl_easy_cleanup(curl);
+    receipt.delivered = code == CURLE_OK;
+    receipt.refused = code == CURLE_WEIRD_SERVER_REPLY; /* curl's name for a refusal of the text */
+    if (!receipt.delivered && !receipt.trouble.text[0])
+        error_set(&receipt.trouble, ERR_UNREACHABLE, "%s", detail[0] ? detail : curl_easy_strerror(code));
+    return receipt;
+}
+
+const struct channel_type email_channel = {
+    .name = "email",
+    .options = options,
+    .settings_size = sizeof(struct settings),
+    .check = check,
+    .send = mail,
+};

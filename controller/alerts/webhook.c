@@ -1,0 +1,150 @@
+#include <curl/curl.h>
+#include <inttypes.h>
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/duration.h"
+#include "common/http.h"
+#include "common/number.h"
+#include "common/secret.h"
+#include "common/text.h"
+#include "controller/alerts/channel.h"
+#include "controller/alerts/chat.h"
+
+enum { SHORTEST_KEY = 16, LONGEST_RETRY_AFTER_S = 3600 };
+
+enum format { FORMAT_JSON, FORMAT_SLACK, FORMAT_DISCORD };
+
+struct settings {
+    struct secret url, secret;
+    enum format format;
+};
+
+/* clang-format off */
+static const struct option_spec options[] = {
+    { OPTION_FIELD(struct settings, url), .type = OPTION_SECRET, .required = true,
+      .doc = "The http or https address that alerts are posted to." },
+    { OPTION_FIELD(struct settings, format), OPTION_CHOICES("json", "slack", "discord"), .fallback = "json",
+      .doc = "The shape of the body." },
+    { OPTION_FIELD(struct settings, secret), .type = OPTION_SECRET,
+      .doc = "Signs each request as Standard Webhooks specifies. It is `whsec_` and at least 16 bytes in base64." },
+    { 0 },
+};
+/* clang-format on */
+
+struct key {
+    unsigned char *bytes;
+    int size;
+};
+
+static bool decode_key(TALLOC_CTX *arena, const char *secret, struct key *out, struct error *err)
+{
+    const char *base64 = text_or(text_after(secret, "whsec_"), secret);
+    size_t length = strlen(base64), padding = length - strcspn(base64, "=");
+
+    out->bytes = ARENA_ARRAY(arena, unsigned char, length + 1);
+    out->size = EVP_DecodeBlock(out->bytes, (const unsigned char *)base64, (int)length) - (int)padding;
+    return (out->size >= SHORTEST_KEY && padding <= 2) ||
+           error_set(err, ERR_INVALID,
+                     "secret must be whsec_ and at least %d bytes in base64: make one with "
+                     "`echo whsec_$(openssl rand -base64 32)`",
+                     SHORTEST_KEY);
+}
+
+static bool check_url(const char *url, struct error *err)
+{
+    return text_after(url, "https://") || text_after(url, "http://") ||
+           error_set(err, ERR_INVALID, "url must start with https:// or http://");
+}
+
+/* A secret that cannot be read here has had its warning, and may be there when it is needed. */
+static bool check(const void *given, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    const struct settings *settings = given;
+    const char *url = secret_read(arena, settings->url, err);
+    const char *secret = settings->secret.source ? secret_read(arena, settings->secret, err) : NULL;
+    struct key key;
+
+    return (!url || check_url(url, err)) && (!secret || decode_key(arena, secret, &key, err));
+}
+
+static bool sign(TALLOC_CTX *arena, struct http_request *request, struct secret secret, const char *id,
+                 const char *timestamp, struct error *err)
+{
+    const char *value = secret_read(arena, secret, err);
+    const char *content = arena_printf(arena, "%s.%s.%s", id, timestamp, request->body);
+    unsigned char digest[SHA256_DIGEST_LENGTH], base64[2 * sizeof digest];
+    struct key key;
+
+    if (!value || !decode_key(arena, value, &key, err))
+        return false;
+    must_allocate(
+        HMAC(EVP_sha256(), key.bytes, key.size, (const unsigned char *)content, strlen(content), digest, NULL));
+    EVP_EncodeBlock(base64, digest, sizeof digest);
+    http_add_header(arena, request, "webhook-signature", arena_printf(arena, "v1,%s", base64));
+    return true;
+}
+
+static bool prepare(TALLOC_CTX *arena, const struct settings *settings, const struct alert *alert,
+                    struct http_request *out, struct error *err)
+{
+    static cJSON *(*const bodies[])(TALLOC_CTX *, const struct alert *) = {
+        [FORMAT_JSON] = alert_json,
+        [FORMAT_SLACK] = chat_slack,
+        [FORMAT_DISCORD] = chat_discord,
+    };
+    const char *timestamp = arena_printf(arena, "%" PRId64, clock_wall_ms() / 1000);
+
+    *out = (struct http_request){
+        .url = secret_read(arena, settings->url, err),
+        .body = json_print(arena, bodies[settings->format](arena, alert)),
+    };
+    http_add_header(arena, out, "Content-Type", "application/json");
+    http_add_header(arena, out, "webhook-id", alert->id);
+    http_add_header(arena, out, "webhook-timestamp", timestamp);
+    return out->url && check_url(out->url, err) &&
+           (!settings->secret.source || sign(arena, out, settings->secret, alert->id, timestamp, err));
+}
+
+/* The header holds a date or a number of seconds. */
+static int64_t retry_after_ms(const struct http_response *response)
+{
+    const char *value = text_or(http_header(response, "Retry-After"), "0");
+    char *end;
+    int64_t seconds = strtoll(value, &end, 10);
+
+    if (end == value)
+        seconds = curl_getdate(value, NULL) - clock_wall_ms() / 1000;
+    return SECONDS(clamp(seconds, 0, LONGEST_RETRY_AFTER_S));
+}
+
+static struct receipt post(const struct channel *channel, const struct alert *alert)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    struct receipt receipt = { 0 };
+    struct http_request request;
+    struct http_response response;
+
+    if (!prepare(arena, channel->settings, alert, &request, &receipt.trouble) ||
+        !http_send(http_open(arena, channel->timeout_ms), arena, &request, &response, &receipt.trouble))
+        return receipt;
+    if (response.status / 100 == 2)
+        return (struct receipt){ .delivered = true };
+    /* The reply is not quoted, as error pages repeat the URL. */
+    error_set(&receipt.trouble, ERR_INVALID, "the server answered with status %ld", response.status);
+    receipt.refused = response.status == 400 || response.status == 413 || response.status == 422;
+    receipt.retry_after_ms = retry_after_ms(&response);
+    return receipt;
+}
+
+const struct channel_type webhook_channel = {
+    .name = "webhook",
+    .options = options,
+    .settings_size = sizeof(struct settings),
+    .check = check,
+    .send = post,
+};

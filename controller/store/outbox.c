@@ -1,0 +1,94 @@
+#include "controller/store/outbox.h"
+
+/* now() is the same throughout a transaction, and so picks out its events. */
+static const char post[] =
+    "WITH wanted AS (SELECT * FROM json_to_recordset($1) AS w (channel text, name text, gather float8)),"
+    "forgotten AS (DELETE FROM gpuscale.outbox WHERE channel NOT IN (SELECT channel FROM wanted)) "
+    "INSERT INTO gpuscale.outbox (event, channel, due_at) "
+    "SELECT id, channel, at + CASE WHEN machine IS NULL THEN 0 ELSE gather END * interval '1 millisecond' "
+    "FROM gpuscale.events JOIN wanted USING (name) WHERE at = now()";
+
+bool outbox_post(struct pg *pg, const struct config *config, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    cJSON *wanted = json_own(arena, cJSON_CreateArray());
+
+    ARRAY_EACH(channel, &config->channels)
+        for (const struct event_type *type = event_types; type < event_types + EVENT_KIND_COUNT; type++)
+            if (channel_wants(channel, type)) {
+                cJSON *row = json_append_object(wanted);
+
+                json_add_string(row, "channel", channel->name);
+                json_add_string(row, "name", type->name);
+                json_add_integer(row, "gather", channel->gather_ms);
+            }
+    return pg_execute(pg, post, PG_ARGUMENTS(json_print(arena, wanted)), err);
+}
+
+/* Makes a message of the oldest event that is due, and of the same event of the pool's other machines. */
+static const char seal[] =
+    "WITH first AS ("
+    "    SELECT e.*, gen_random_uuid() AS alert FROM gpuscale.outbox o JOIN gpuscale.events e ON e.id = o.event"
+    "    WHERE channel = $1 AND due_at <= now()"
+    "      AND NOT EXISTS (SELECT FROM gpuscale.outbox WHERE channel = $1 AND alert IS NOT NULL)"
+    "    ORDER BY o.event LIMIT 1) "
+    "UPDATE gpuscale.outbox o SET alert = first.alert, due_at = now() FROM first, gpuscale.events e "
+    "WHERE o.channel = $1 AND e.id = o.event"
+    "  AND (e.id = first.id OR first.machine IS NOT NULL AND e.name = first.name AND e.pool = first.pool)";
+
+/* The sealed message's events, or else first the event that is due next. */
+static const char peek[] =
+    "SELECT alert, ceil(greatest(extract(epoch FROM due_at - now()), 0) * 1000), failures, count(alert) OVER (),"
+    "       name, phase, severity, pool, advice, floor(extract(epoch FROM at) * 1000), machine, message "
+    "FROM gpuscale.outbox o JOIN gpuscale.events e ON e.id = o.event WHERE channel = $1 "
+    "ORDER BY alert NULLS LAST, due_at, event LIMIT $2";
+
+enum { ALERT, WAIT, FAILURES, COUNT, NAME, PHASE, SEVERITY, POOL, ADVICE, AT, MACHINE, MESSAGE };
+
+static void read_alert(const PGresult *rows, struct alert *alert)
+{
+    *alert = (struct alert){
+        .id = pg_text(rows, 0, ALERT),
+        .name = pg_text(rows, 0, NAME),
+        .phase = pg_text(rows, 0, PHASE),
+        .severity = pg_text(rows, 0, SEVERITY),
+        .pool = pg_text(rows, 0, POOL),
+        .advice = pg_text(rows, 0, ADVICE),
+        .count = pg_integer(rows, 0, COUNT),
+        .failures = pg_integer(rows, 0, FAILURES),
+    };
+    for (int row = 0; row < PQntuples(rows) && row < alert->count; row++)
+        *ARRAY_PUSH(alert, &alert->occurrences) =
+            (struct occurrence){ pg_integer(rows, row, AT), pg_text(rows, row, MACHINE), pg_text(rows, row, MESSAGE) };
+}
+
+bool outbox_peek(struct pg *pg, TALLOC_CTX *owner, const char *channel, struct outbox_head *out, struct error *err)
+{
+    struct alert *alert = ARENA_NEW(owner, struct alert);
+    const PGresult *rows =
+        pg_execute(pg, seal, PG_ARGUMENTS(channel), err)
+            ? pg_query(pg, alert, peek, PG_ARGUMENTS(channel, pg_number(alert, MOST_OCCURRENCES)), err)
+            : NULL;
+
+    *out = (struct outbox_head){ .wait_ms = rows && PQntuples(rows) ? pg_integer(rows, 0, WAIT) : -1 };
+    if (out->wait_ms == 0 && pg_text(rows, 0, ALERT))
+        read_alert(rows, out->alert = alert);
+    else
+        talloc_free(alert);
+    return rows != NULL;
+}
+
+bool outbox_remove(struct pg *pg, const char *id, struct error *err)
+{
+    return pg_execute(pg, "DELETE FROM gpuscale.outbox WHERE alert = $1", PG_ARGUMENTS(id), err);
+}
+
+bool outbox_postpone(struct pg *pg, const char *id, int64_t pause_ms, struct error *err)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+
+    return pg_execute(pg,
+                      "UPDATE gpuscale.outbox SET failures = failures + 1,"
+                      "    due_at = now() + $2::float8 * interval '1 millisecond' WHERE alert = $1",
+                      PG_ARGUMENTS(id, pg_number(arena, pause_ms)), err);
+}
