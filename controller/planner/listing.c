@@ -105,6 +105,14 @@ static void learn(const char **field, const char *value)
         *field = value;
 }
 
+/* That it is stopped may be old news from before we started it. One that stays is left to boot_timeout. */
+static bool start_may_not_show(const struct pass *pass, const struct member *member)
+{
+    const struct machine *machine = &member->machine;
+
+    return machine->resumed && !machine->seen_at && (machine_is_staying(machine) || is_settling(pass, member));
+}
+
 static void present(struct pass *pass, struct member *member, const struct instance *instance)
 {
     struct machine *machine = &member->machine;
@@ -112,9 +120,7 @@ static void present(struct pass *pass, struct member *member, const struct insta
 
     learn(&machine->id, instance->id);
     learn(&machine->address, instance->address);
-    /* That it is stopped may be old news from before we started it. */
-    if (is_down && machine->resumed && !instance->failure &&
-        (machine_is_staying(machine) ? !machine->seen_at : is_settling(pass, member)))
+    if (is_down && !instance->failure && start_may_not_show(pass, member))
         return;
     if (!machine->seen_at)
         machine->seen_at = pass->now;

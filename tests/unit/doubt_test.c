@@ -24,16 +24,17 @@ static void one_listing_does_not_end_the_drain_of_a_silent_machine(void **state)
     then_every_job_ran_once(world);
 }
 
-static void one_listing_does_not_confirm_a_release_that_never_arrived(void **state)
+static void one_listing_does_not_confirm_a_release_that_has_not_arrived(void **state)
 {
     struct world *world = *state;
 
     given_pool(world, "max = 1;");
     given_jobs(world, 1, MINUTES(1));
-    when_eventually(world, count_records(world, MACHINE_DRAINING) == 1);
-    world->owed[FAULT_LOST_REQUEST] = 1;
-    when_eventually(world, count_records(world, MACHINE_RELEASING) == 1);
+    when_time_passes(world, MINUTES(3));
+    world->owed[FAULT_LATE_REQUEST] = 1;
+    when_eventually(world, !world->owed[FAULT_LATE_REQUEST]);
     when_daemon_restarts(world);
+    when_time_passes(world, 500);
 
     when_one_listing_misses(world, 1);
     when_time_passes(world, SECONDS(1));
@@ -70,6 +71,7 @@ static void a_listing_from_before_a_start_does_not_confirm_the_next_stop(void **
     given_jobs(world, 1, MINUTES(1));
     when_eventually(world, count_running(world, NULL) == 1);
 
+    world->store.jobs.items[0].state = JOB_IS_CANCELLED;
     the_record(world, 0)->drain_asked_at = world->now;
     when_time_passes(world, MINUTES(10));
 
@@ -231,20 +233,20 @@ static void a_refusal_of_a_call_that_a_promoted_standby_never_heard_of_is_ignore
 {
     struct world *world = *state;
 
-    given_pool(world, "max = 1;");
-    given_jobs(world, 1, MINUTES(1));
-    when_eventually(world, count_records(world, MACHINE_DRAINING) == 1);
+    given_pool(world, "max = 1; targets = ({ provider = 'a'; instances = ['x']; });");
+    when_time_passes(world, SECONDS(1));
 
     struct fake_store standby = fake_store_copy(world);
 
     standby.installation.epoch--; /* so that the next election gives the same epoch again */
     fake_cloud(world, "a")->reply_ms = SECONDS(4);
-    world->owed[FAULT_DENIED_RELEASE] = 1;
-    when_eventually(world, !world->owed[FAULT_DENIED_RELEASE]);
+    world->owed[FAULT_STOCK_OUT] = 1;
+    given_jobs(world, 1, MINUTES(1));
+    when_eventually(world, !world->owed[FAULT_STOCK_OUT]);
     fake_store_promote(world, standby);
-    when_time_passes(world, MINUTES(20));
+    when_time_passes(world, MINUTES(3));
 
-    then_running(world, 0);
+    then_every_job_ran_once(world);
 }
 
 static void a_job_on_a_duplicate_outlives_the_original(void **state)
@@ -272,7 +274,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         STORY(one_listing_does_not_end_the_drain_of_a_silent_machine),
-        STORY(one_listing_does_not_confirm_a_release_that_never_arrived),
+        STORY(one_listing_does_not_confirm_a_release_that_has_not_arrived),
         STORY(one_listing_does_not_end_the_hold_on_a_silent_herd),
         STORY(a_listing_from_before_a_start_does_not_confirm_the_next_stop),
         STORY(a_quota_that_was_read_before_a_clock_jump_is_not_taken_for_new),

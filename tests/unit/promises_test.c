@@ -209,6 +209,19 @@ static void limits_hold_for_the_hourly_budget(void **state)
     then_blocked(world, CAUSE_BUDGET, "per_hour is 5.00");
 }
 
+static void limits_hold_for_what_the_month_can_pay_in_the_next_hour(void **state)
+{
+    struct world *world = *state;
+
+    given_pool_and(world, "max = 10;", "budget = { per_month = 3.5; };");
+    given_jobs(world, 10, HOURS(1));
+
+    when_time_passes(world, MINUTES(10));
+
+    then_ever_made(world, 3);
+    then_blocked(world, CAUSE_BUDGET, "leaves too little for an hour at 4.00");
+}
+
 static void unknown_is_not_zero_when_demand_cannot_be_read(void **state)
 {
     struct world *world = *state;
@@ -432,6 +445,7 @@ int main(void)
         STORY(nothing_leaks_as_a_marked_machine_with_no_record_is_adopted),
         STORY(limits_hold_counting_machines_on_their_way_out),
         STORY(limits_hold_for_the_hourly_budget),
+        STORY(limits_hold_for_what_the_month_can_pay_in_the_next_hour),
         STORY(unknown_is_not_zero_when_demand_cannot_be_read),
         STORY(unknown_is_not_zero_when_listings_fail),
         STORY(unknown_is_not_zero_when_the_database_is_away),

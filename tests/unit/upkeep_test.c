@@ -201,7 +201,7 @@ static void a_drain_ends_after_job_timeout(void **state)
 {
     struct world *world = *state;
 
-    given_ready_machines(world, "min = 1; max = 1; job_timeout = '20m';", 1);
+    given_ready_machines(world, "min = 1; max = 1; job_timeout = '20m';" BROKER, 1);
     given_jobs(world, 1, DAYS(1));
     when_time_passes(world, MINUTES(1));
     the_record(world, 0)->drain_asked_at = world->now;

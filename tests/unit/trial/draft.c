@@ -34,6 +34,7 @@ static void draw_pool(struct draft_pool *pool, struct dice *dice)
     pool->uses_broker = dice_one_in(dice, 3);
     pool->listeners = !pool->uses_broker || !dice_one_in(dice, 3);
     draw_size(pool, dice);
+    pool->adapts = dice_one_in(dice, 8);
     pool->spare = dice_one_in(dice, 6);
     pool->grace_s = dice_one_in(dice, 5) ? 0 : dice_between(dice, 1, 120);
     pool->backlog_per_slot = dice_one_in(dice, 4) ? 3 : 1;
@@ -105,11 +106,14 @@ static void write_pool(char **text, const struct draft *draft, size_t index)
 
     arena_append(text,
                  "%s{ name = '%s'; min = %" PRId64 "; max = %" PRId64 "; spare = %" PRId64 "; idle_grace = '%" PRId64
-                 "s'; backlog_per_slot = %" PRId64 "; startup_script = 'v%" PRId64 "'; listeners = %s; %s "
+                 "s'; startup_script = 'v%" PRId64 "'; listeners = %s; %s "
                  "boot_timeout = '3m'; listener_timeout = '30s'; lost_after = '2m'; ",
                  index ? ", " : "", index ? "second" : "gpu", pool->min, pool->max, pool->spare, pool->grace_s,
-                 pool->backlog_per_slot, pool->image, pool->listeners ? "true" : "false",
-                 pool->uses_broker ? BROKER : "");
+                 pool->image, pool->listeners ? "true" : "false", pool->uses_broker ? BROKER : "");
+    if (pool->adapts)
+        arena_append(text, "policy = 'adaptive'; ");
+    else
+        arena_append(text, "backlog_per_slot = %" PRId64 "; ", pool->backlog_per_slot);
     if (pool->max_age_m)
         arena_append(text, "max_age = '%" PRId64 "m'; ", pool->max_age_m);
     arena_append(text, "targets = (");

@@ -11,7 +11,7 @@ struct draft_target {
 };
 
 struct draft_pool {
-    bool is_left_out, uses_broker, listeners;
+    bool is_left_out, uses_broker, listeners, adapts;
     int64_t min, max, spare, grace_s, backlog_per_slot, image, max_age_m;
     struct draft_target targets[DRAFT_TARGETS];
     size_t target_count;

@@ -1,4 +1,5 @@
-/* The workers' side of the store, after controller/store/migrations/003_listeners.sql. */
+/* The workers' side of the store, after controller/store/migrations/003_listeners.sql. It has no priorities, and
+ * the first listener to ask gets a job. */
 #include <inttypes.h>
 
 #include "common/number.h"

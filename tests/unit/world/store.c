@@ -181,11 +181,16 @@ static void write_charge(struct fake_store *store, const struct charge *charge)
 
 static void expire_leases(struct world *world, const struct snapshot *snapshot)
 {
-    ARRAY_EACH(job, &world->store.jobs)
-        if (job->state == JOB_IS_RUNNING && max_of(job->renewed_at, snapshot->installation.watching_since) +
-                                                    fake_store_pool(world, job->pool)->listener_timeout_ms <=
-                                                snapshot->now)
+    ARRAY_EACH(job, &world->store.jobs) {
+        if (job->state != JOB_IS_RUNNING)
+            continue;
+
+        const struct pool_record *pool = fake_store_pool(world, job->pool);
+        int64_t since = min_of(job->renewed_at, pool->job_timeout_ms ? job->started_at + pool->job_timeout_ms : NEVER);
+
+        if (max_of(since, snapshot->installation.watching_since) + pool->listener_timeout_ms <= snapshot->now)
             fake_fail_attempt(world, job);
+    }
 }
 
 void fake_store_commit(struct world *world, const struct snapshot *snapshot, const struct plan *plan)
