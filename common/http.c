@@ -1,5 +1,7 @@
 #include "common/http.h"
 
+/* The worker runs on Ubuntu 22.04's libcurl 7.81, which ignores the options that replace deprecated ones. */
+#define CURL_DISABLE_DEPRECATION
 #include <curl/curl.h>
 #include <pthread.h>
 #include <string.h>
@@ -130,7 +132,7 @@ static size_t receive_header(char *bytes, size_t one, size_t size, void *context
 static void describe_request(CURL *curl, const struct http_request *request, struct curl_slist *headers)
 {
     curl_easy_setopt(curl, CURLOPT_URL, request->url);
-    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "gpuscale/" GPUSCALE_VERSION);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
