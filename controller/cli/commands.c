@@ -1,5 +1,6 @@
 #include "controller/cli/command.h"
 
+extern const struct command init_command;
 extern const struct command run_command;
 extern const struct command plan_command;
 extern const struct command status_command;
@@ -22,6 +23,7 @@ extern const struct command simulate_command;
 /* In the order of `gpuscale --help`. */
 /* clang-format off */
 const struct command *const commands[] = {
+    &init_command,
     &run_command,
     &plan_command,
     &status_command,

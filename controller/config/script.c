@@ -32,7 +32,7 @@ const char *script_load(const struct reader *reader, const config_setting_t *gro
     return script;
 }
 
-static void append_quoted(char **script, const char *word)
+void script_append_word(char **script, const char *word)
 {
     arena_append(script, "'");
     for (const char *quote; (quote = strchr(word, '\'')); word = quote + 1)
@@ -48,7 +48,7 @@ static bool append_secret(TALLOC_CTX *arena, char **script, const char *key, con
 
     if (!value)
         return error_wrap(err, "filling in the startup script");
-    append_quoted(script, value);
+    script_append_word(script, value);
     return true;
 }
 
@@ -68,7 +68,7 @@ char *script_fill(TALLOC_CTX *arena, const char *script, const struct script_val
         } else if (text_equal(key, "slots")) {
             arena_append(&filled, "%" PRId64, values->slots);
         } else if (text_equal(key, "database")) {
-            append_quoted(&filled, values->database);
+            script_append_word(&filled, values->database);
         } else if (text_after(key, "env:") || text_after(key, "file:")) {
             if (!append_secret(arena, &filled, key, values->folder, err))
                 return NULL;

@@ -10,6 +10,9 @@
  */
 const char *script_load(const struct reader *reader, const config_setting_t *group, const char *value);
 
+/* As arena_append, of one word quoted for the shell. */
+void script_append_word(char **script, const char *word);
+
 struct script_values {
     const char *machine, *pool;
     int64_t slots;

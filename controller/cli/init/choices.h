@@ -1,0 +1,26 @@
+/* What `gpuscale init` knows of each provider and each kind of queue. */
+#pragma once
+
+#include <stdbool.h>
+
+struct provider_choice {
+    const char *name;     /* its type, and its name in the file */
+    const char *options;  /* the provider's other options */
+    const char *target;   /* the target's options */
+    const char *database; /* the setting, with its comment */
+    const char *script;   /* a template */
+    const char *manual;
+    bool on_aws;
+};
+
+struct demand_choice {
+    const char *name;
+    const char *options;
+    const char *worker; /* the worker's mode and command */
+    const char *manual;
+    bool needs_aws; /* it borrows the credentials of the provider @AWS@ */
+};
+
+/* Both begin with the default, and end with { 0 }. */
+extern const struct provider_choice provider_choices[];
+extern const struct demand_choice demand_choices[];
