@@ -1,19 +1,23 @@
-# make           builds build/gpuscale and build/gpuscale-worker, and installs nothing
+# make           builds build/gpuscale, build/gpuscale-worker and their man pages, and installs nothing
+# make install   installs them under PREFIX (/usr/local), within DESTDIR if that is set; make uninstall removes them
+# make docs      refreshes the pages of docs/ that are generated from the source
+# make deb       builds the two Debian packages in build/deb; make test-deb also checks them
 # make demo      runs the whole system on this machine
 # make test      runs the unit and end-to-end tests under ASan and UBSan
 # make interop   runs the tests against third-party programs
 # make lint      runs the formatter's check and the linters
 # make bench     measures speed
 # make soak      runs the fault simulation; FIRST_SEED=n SEEDS=n choose its seeds, and SEEDS=1 tells all that happens
-# Those after the first install the Debian packages that they lack, and say so.
+# From `make deb` on, they install the Debian packages that they lack, and say so.
 
 VERSION := 0.1.0
 BUILD ?= build
 PYTHON ?= /usr/bin/python3
 JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
 
 WORKER_LIBRARIES := talloc libcjson libpq libcurl
-LIBRARIES := $(WORKER_LIBRARIES) libconfig libssl libcrypto expat smartcols hiredis libmicrohttpd
+LIBRARIES := $(WORKER_LIBRARIES) libconfig libssl libcrypto expat smartcols hiredis libmicrohttpd libsystemd
 
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
@@ -33,14 +37,18 @@ WORKER := $(call sources,worker)
 CONTROLLER := $(filter-out controller/cli/main.c,$(call sources,controller providers policies demand))
 TEST_SUPPORT := $(filter-out %_test.c,$(call sources,tests/unit))
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(call sources,tests/unit)) $(call sources,tests/tools))
-C_FILES := $(sort $(shell find common controller demand policies providers tests worker -name '*.[ch]'))
+C_FILES := $(sort $(shell find common controller demand manual policies providers tests worker -name '*.[ch]'))
+MANUAL := $(BUILD)/manual
+GENERATED := $(addprefix share/man/,man1/gpuscale.1 man1/gpuscale-worker.1 man5/gpuscale.conf.5 man7/gpuscale-events.7) \
+             $(foreach program,gpuscale gpuscale-worker, \
+                 share/bash-completion/completions/$(program) share/zsh/site-functions/_$(program))
 SHELL_FILES = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci scripts examples tests)
 
-.PHONY: all programs sanitized demo test interop bench soak lint format clean
+.PHONY: all programs sanitized demo test interop bench soak lint format clean install uninstall docs deb test-deb
 .SECONDARY:
 .DELETE_ON_ERROR:
 
-all: $(BUILD)/gpuscale $(BUILD)/gpuscale-worker
+all: $(addprefix $(BUILD)/,gpuscale gpuscale-worker $(GENERATED))
 programs: all $(TEST_PROGRAMS)
 
 $(BUILD)/gpuscale: $(call objects,controller/cli/main.c $(CONTROLLER) $(COMMON))
@@ -48,6 +56,21 @@ $(BUILD)/gpuscale: $(call objects,controller/cli/main.c $(CONTROLLER) $(COMMON))
 
 $(BUILD)/gpuscale-worker: $(call objects,$(WORKER) $(COMMON))
 	$(LINK) $$(pkg-config --libs $(WORKER_LIBRARIES))
+
+$(MANUAL): $(call objects,$(call sources,manual) worker/options.c $(CONTROLLER) $(COMMON))
+	$(LINK) $$(pkg-config --libs $(LIBRARIES)) -lcsv
+
+$(BUILD)/share/man/%: $(MANUAL)
+	@mkdir -p $(@D)
+	$< $(basename $(@F)) roff >$@
+
+$(BUILD)/share/bash-completion/completions/%: $(MANUAL)
+	@mkdir -p $(@D)
+	$< $* bash >$@
+
+$(BUILD)/share/zsh/site-functions/_%: $(MANUAL)
+	@mkdir -p $(@D)
+	$< $* zsh >$@
 
 $(BUILD)/tests/%: $(call objects,tests/%.c $(TEST_SUPPORT) $(CONTROLLER) $(COMMON))
 	@mkdir -p $(@D)
@@ -66,6 +89,39 @@ $(foreach source,$(shell grep -rl --include='*.c' '^EMBED' controller),$(eval \
     $(call objects,$(source)): $(shell sed -n 's/^EMBED.*"\(.*\)".*/\1/p' $(source))))
 
 -include $(patsubst %.o,%.d,$(call objects,$(filter %.c,$(C_FILES))))
+
+ROOT = "$(DESTDIR)$(PREFIX)"
+UNITS := gpuscale.service gpuscale-worker.service
+DOCUMENTS = $(wildcard *.md) $(shell find docs examples -type f ! -name '*.pyc')
+
+install: all
+	install -D -t $(ROOT)/bin $(BUILD)/gpuscale $(BUILD)/gpuscale-worker
+	install -D -m 644 -t $(ROOT)/lib/systemd/system $(addprefix systemd/,$(UNITS))
+	install -D -m 644 systemd/gpuscale.sysusers $(ROOT)/lib/sysusers.d/gpuscale.conf
+	for file in $(GENERATED); do install -D -m 644 $(BUILD)/$$file $(ROOT)/$$file || exit; done
+	@for file in LICENSE $(DOCUMENTS); do \
+	    install -D -m $$(test -x $$file && echo 755 || echo 644) $$file $(ROOT)/share/doc/gpuscale/$$file || exit; done
+
+uninstall:
+	rm -f $(addprefix $(ROOT)/,bin/gpuscale bin/gpuscale-worker lib/sysusers.d/gpuscale.conf $(GENERATED) \
+	    $(addprefix lib/systemd/system/,$(UNITS)))
+	rm -rf $(ROOT)/share/doc/gpuscale
+
+docs: $(MANUAL)
+	$< gpuscale markdown >docs/commands.md
+	$< gpuscale.conf markdown >docs/configuration.md
+	$< gpuscale-events markdown >docs/events.md
+
+# In a copy of the tree, since dpkg-buildpackage cleans the tree and writes beside it.
+deb:
+	@scripts/packages install build deb
+	rm -rf build/deb && mkdir -p build/deb/source
+	cp -R $(filter-out build,$(wildcard *)) build/deb/source
+	cd build/deb/source && MAKEFLAGS= dpkg-buildpackage --build=binary --no-sign --jobs=$(JOBS)
+
+test-deb: deb
+	@scripts/packages install run test test-deb
+	$(PYTHON) -m pytest tests/packages
 
 sanitized:
 	@$(MAKE) -s -j$(JOBS) $(SANITIZED) programs

@@ -44,7 +44,7 @@ int main(int argc, char **argv)
     if (options.json)
         log_as_json();
     if (options.help) {
-        options_print_help();
+        options_print_help(arena);
     } else if (options.version) {
         puts("gpuscale-worker " GPUSCALE_VERSION);
     } else if (!identify(arena, &options, &err) || !worker_run(&options, &err)) {

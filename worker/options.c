@@ -55,19 +55,35 @@ static const struct flag flags[] = {
     { FLAG("--version", "", version, "print the version"), .type = FLAG_SWITCH },
 };
 
-void options_print_help(void)
+const char options_usage[] = "gpuscale-worker (--exec | --serve | --supervise) CMD [OPTION]...";
+const char options_doc[] =
+    "Makes this machine a listener of a gpuscale pool. On SIGTERM, or when it is told to drain,\n"
+    "it finishes its work, leaves and exits 0. Every CMD is run by /bin/sh.";
+
+const struct flag_help *options_help(TALLOC_CTX *arena)
 {
-    puts("Usage: gpuscale-worker (--exec | --serve | --supervise) CMD [OPTION]...\n\n"
-         "Makes this machine a listener of a gpuscale pool. On SIGTERM, or when it is told to drain,\n"
-         "it finishes its work, leaves and exits 0. Every CMD is run by /bin/sh.\n");
+    struct flag_help *help = ARENA_ARRAY(arena, struct flag_help, COUNT_OF(flags) + 1);
+
     for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
-        printf("  %s %-*s %s", flag->name, 23 - (int)strlen(flag->name), flag->value_name, flag->doc);
+        char *doc = arena_strdup(arena, flag->doc);
+
         if (flag->variable)
-            printf(" [$%s]", flag->variable);
+            arena_append(&doc, " [$%s]", flag->variable);
         if (flag->fallback)
-            printf(" (default %s)", flag->fallback);
-        putchar('\n');
+            arena_append(&doc, " (default %s)", flag->fallback);
+        help[flag - flags] = (struct flag_help){
+            arena_printf(arena, "%s%s%s", flag->name, *flag->value_name ? " " : "", flag->value_name),
+            doc,
+        };
     }
+    return help;
+}
+
+void options_print_help(TALLOC_CTX *arena)
+{
+    printf("Usage: %s\n\n%s\n\n", options_usage, options_doc);
+    for (const struct flag_help *flag = options_help(arena); flag->term; flag++)
+        printf("  %-24s %s\n", flag->term, flag->doc);
 }
 
 static const struct flag *flag_named(const char *name)

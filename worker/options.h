@@ -25,4 +25,12 @@ struct options {
 
 /* Wipes the database string from `argv` and unsets GPUSCALE_DATABASE, so call it before any thread starts. */
 bool options_parse(TALLOC_CTX *arena, char **argv, struct options *out, struct error *err);
-void options_print_help(void);
+
+struct flag_help {
+    const char *term, *doc; /* as in "--slots N" and "how much it can run at once" */
+};
+
+extern const char options_usage[], options_doc[];
+/* Ends with { 0 }. */
+const struct flag_help *options_help(TALLOC_CTX *arena);
+void options_print_help(TALLOC_CTX *arena);

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
 
 #include "common/clock.h"
 #include "common/duration.h"
@@ -117,6 +118,17 @@ static bool await_errands(struct daemon *daemon)
     }
 }
 
+/* Tells systemd that the main loop turns, and returns when it must turn again. */
+static int64_t feed_watchdog(void)
+{
+    uint64_t period_us;
+
+    if (sd_watchdog_enabled(false, &period_us) <= 0)
+        return INT64_MAX;
+    sd_notify(false, "WATCHDOG=1");
+    return clock_monotonic_ms() + (int64_t)(period_us / 1000 / 4);
+}
+
 /* Before any thread starts, so that all of them inherit the mask. */
 static int catch_signals(void)
 {
@@ -155,11 +167,12 @@ bool daemon_run(const struct config *config, bool *out_is_clean, struct error *e
     daemon->alerter = alerter_new(daemon, leader_name(daemon->leader), wake);
     daemon->reconciler = reconciler_new(daemon, config, first->links, daemon->leader, daemon->runner);
     web_serve(web, daemon->leader);
+    sd_notify(false, "READY=1");
     while (!daemon->stopping && (ok = leader_is_viable(daemon->leader, err))) {
         int64_t next_ms = step(daemon);
 
         free_retired(daemon);
-        await(daemon, reconciler_socket(daemon->reconciler), next_ms);
+        await(daemon, reconciler_socket(daemon->reconciler), min_of(next_ms, feed_watchdog()));
     }
 
     daemon->stopping = true;

@@ -1,0 +1,23 @@
+"""What the controller tells systemd. A socket of the test's stands in for it."""
+import socket
+
+import pytest
+
+
+@pytest.fixture
+def systemd(system):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(system.folder / "notify"))
+        manager.settimeout(60)
+        yield manager
+
+
+def test_even_a_standby_reports_that_it_is_ready_and_feeds_the_watchdog(system, local, systemd):
+    system.configure_on(local)
+    system.start()
+    system.env.update(NOTIFY_SOCKET=systemd.getsockname(), WATCHDOG_USEC=200_000)
+
+    standby = system.start()
+
+    assert [systemd.recv(100) for _ in range(10)] == [b"READY=1"] + 9 * [b"WATCHDOG=1"]
+    assert "standing by" in standby.output()
