@@ -1,25 +1,14 @@
 #!/bin/bash
-# Piped to bash as root, at the first boot only, so it installs a service that outlasts a reboot.
-# The template holds the NVIDIA driver, gpuscale-worker and /opt/app/run-job.
+# Piped to bash as root, at the first boot only, so it enables a service that outlasts a reboot.
+# The template holds the NVIDIA driver, the package gpuscale-worker and /opt/app/run-job.
 set -eu
 
-mkdir -p /etc/gpuscale
 # shellcheck disable=SC1083 # the controller fills in the placeholder
-(umask 077 && printf %s {{env:WORKER_DATABASE}} >/etc/gpuscale/database)
+database={{env:WORKER_DATABASE}}
 
-cat >/etc/systemd/system/gpuscale-worker.service <<'UNIT'
-[Unit]
-Wants=network-online.target
-After=network-online.target
-
-[Service]
-ExecStart=gpuscale-worker --database file:/etc/gpuscale/database --pool {{pool}} --machine {{machine}} \
-    --slots {{slots}} --ready-check nvidia-smi --exec /opt/app/run-job
-Restart=on-failure
-RestartSec=5
-KillMode=mixed
-
-[Install]
-WantedBy=multi-user.target
-UNIT
+umask 077
+cat >/etc/gpuscale/worker.env <<END
+GPUSCALE_DATABASE=$database
+WORKER_FLAGS="--pool {{pool}} --machine {{machine}} --slots {{slots}} --ready-check nvidia-smi --exec /opt/app/run-job"
+END
 systemctl enable --now --no-block gpuscale-worker

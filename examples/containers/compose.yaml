@@ -1,0 +1,16 @@
+# UNTESTED: this has not been run. Two controllers on one host: `docker compose up -d` in this folder.
+# secrets.env sets DATABASE_URL, LISTEN_TOKEN and the cloud's credentials.
+services:
+  controller:
+    image: gpuscale
+    deploy:
+      replicas: 2
+    restart: unless-stopped
+    init: true
+    env_file: secrets.env
+    volumes:
+      - ./gpuscale.conf:/etc/gpuscale/gpuscale.conf:ro
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    stop_grace_period: 30s
