@@ -7,7 +7,6 @@ import pytest
 
 from harness.demand_driver import DemandDriver
 from harness.programs import kill_group
-from harness.rabbitmq import RabbitMQ
 from harness.redis_server import Redis
 from harness.waiting import until
 
@@ -52,12 +51,6 @@ class Application:
 
     def shows(self, waiting, running):
         until(lambda: self.driver.counts() == (waiting, running))
-
-
-@pytest.fixture(scope="module")
-def rabbitmq():
-    with RabbitMQ() as server:
-        yield server
 
 
 @pytest.fixture

@@ -5,15 +5,9 @@ import json
 import pytest
 
 from harness.demand_driver import DemandDriver
-from harness.moto import ALLOW_ALL, Moto
-from harness.programs import ROOT, Processes
+from harness.moto import ALLOW_ALL
+from harness.programs import ROOT
 from harness.provider_driver import INSTALLATION, ProviderDriver, refusal
-
-
-@pytest.fixture(scope="module")
-def moto(tmp_path_factory):
-    with Processes(tmp_path_factory.mktemp("moto")) as processes:
-        yield Moto(processes)
 
 
 def listed(driver, machine):
