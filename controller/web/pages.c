@@ -12,6 +12,15 @@
 #include "controller/store/status.h"
 #include "controller/web/metrics.h"
 
+EMBED(dashboard_page, "controller/web/dashboard/index.html");
+EMBED(dashboard_style, "controller/web/dashboard/style.css");
+EMBED(dashboard_icon, "controller/web/dashboard/icon.svg");
+EMBED(dashboard_main, "controller/web/dashboard/main.js");
+EMBED(dashboard_view, "controller/web/dashboard/view.js");
+EMBED(dashboard_verdict, "controller/web/dashboard/verdict.js");
+EMBED(dashboard_chart, "controller/web/dashboard/chart.js");
+EMBED(dashboard_machines, "controller/web/dashboard/machines.js");
+
 static const int64_t FRESH_MS = SECONDS(1), DATABASE_TIMEOUT_MS = SECONDS(8);
 /* The server gives up when we do, and a frozen controller holds up no migration. */
 static const char session_settings[] = "SET statement_timeout = '8s'; SET idle_in_transaction_session_timeout = '8s'";
@@ -43,6 +52,14 @@ static const struct page all_pages[] = {
     { "/metrics", "text/plain; version=0.0.4; charset=utf-8", .read = metrics_of_fleet, .is_metrics = true },
     { "/api/status", "application/json", .read = read_status },
     { "/api/history", "application/json", .read = store_history },
+    { "/", "text/html; charset=utf-8", .text = dashboard_page },
+    { "/assets/style.css", "text/css", .text = dashboard_style },
+    { "/assets/icon.svg", "image/svg+xml", .text = dashboard_icon },
+    { "/assets/main.js", "text/javascript", .text = dashboard_main },
+    { "/assets/view.js", "text/javascript", .text = dashboard_view },
+    { "/assets/verdict.js", "text/javascript", .text = dashboard_verdict },
+    { "/assets/chart.js", "text/javascript", .text = dashboard_chart },
+    { "/assets/machines.js", "text/javascript", .text = dashboard_machines },
 };
 
 struct copy {

@@ -1,4 +1,4 @@
-/* What is served at each path. The paths are public. */
+/* What is served at each path. The paths are public, apart from those under /assets. */
 #pragma once
 
 #include "controller/reconciler/leader.h"

@@ -11,7 +11,7 @@ from harness.waiting import until
 from harness.web import ANY_PORT, Site
 
 TOKEN = "correct-horse-battery-staple"
-PRIVATE_PAGES = ["/metrics", "/api/status", "/api/history"]
+PRIVATE_PAGES = ["/", "/metrics", "/api/status", "/api/history"]
 
 
 @pytest.fixture
