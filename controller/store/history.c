@@ -3,8 +3,7 @@
 #include "controller/store/query.h"
 
 static const char sample[] =
-    "WITH expired AS (DELETE FROM gpuscale.samples WHERE at < (SELECT passed_at FROM gpuscale.installation) -"
-    "                                                         interval '24 hours')"
+    "WITH expired AS (DELETE FROM gpuscale.samples WHERE at < now() - interval '24 hours')"
     "INSERT INTO gpuscale.samples AS s (at, pool, demand, running, slots, machines) "
     "SELECT date_trunc('minute', passed_at), name, CASE demand WHEN 'known' THEN waiting + running END,"
     "       CASE demand WHEN 'known' THEN running END, slots_supplied, actual "

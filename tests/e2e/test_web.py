@@ -37,9 +37,8 @@ def test_status_and_metrics_tell_of_a_fleet_that_a_quota_holds_back(system, clou
     until(lambda: expected.items() <= site.metrics().items())
     assert "gpuscale_hourly_budget" not in site.metrics()
 
-    served, printed = site.json("/api/status"), system.status()
-    assert served.keys() == printed.keys()
-    assert served["pools"][0]["machines"] == printed["pools"][0]["machines"]
+    assert site.json("/api/status").keys() == system.status().keys()
+    until(lambda: site.json("/api/status")["pools"][0]["machines"] == system.pool()["machines"])
     history = site.json("/api/history")
     assert "quota.blocked" in [event["name"] for event in history["events"]]
     assert [day["activity"] for day in history["spend"]][-1] == "booting"

@@ -6,7 +6,7 @@ from harness.waiting import until
 from harness.web import ANY_PORT, Site
 
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
-LOOKS = {"light": (1280, "light"), "dark": (1280, "dark"), "phone": (375, "light")}
+LOOKS = {"light": (1280, "light"), "dark": (1280, "dark"), "phone": (375, "light"), "dark-phone": (375, "dark")}
 
 
 @pytest.fixture
@@ -40,7 +40,8 @@ def invent_a_past(database, pool, peak, slots, ceiling, hour):
         INSERT INTO gpuscale.samples
         SELECT date_trunc('minute', now()) - ago * interval '1 minute', %s, demand, least(demand, served, have), have,
                have / slots
-        FROM (SELECT ago, slots, demand, min(demand) OVER (ORDER BY ago ROWS BETWEEN CURRENT ROW AND 12 FOLLOWING) served,
+        FROM (SELECT ago, slots, demand,
+                     min(demand) OVER (ORDER BY ago ROWS BETWEEN CURRENT ROW AND 12 FOLLOWING) served,
                      least(ceil(max(demand) OVER (ORDER BY ago ROWS BETWEEN 10 FOLLOWING AND 25 FOLLOWING) / slots)
                            * slots, %s) AS have
               FROM generate_series(1, 1460) ago, CAST(%s AS integer) slots,
@@ -95,8 +96,9 @@ def test_a_busy_fleet_appears_without_a_reload(system, cloud, browser):
     assert "Slots 10 on 5 machines" in browser.texts("figcaption")[0]
     look_over(browser, site, system.folder)
 
-    browser.point_at(".plot", 0.3)  # in the invented night
-    browser.await_text("figcaption", "Slots 0 on 0 machines")
+    system.database.rows("UPDATE gpuscale.samples SET slots = 14, machines = 7 WHERE at < now() - interval '9 hours'")
+    browser.point_at(".plot", 0.3)
+    browser.await_text("figcaption", "Slots 14 on 7 machines")
     browser.click("#spans label")
     assert "over 1 hour" in browser.evaluate("document.querySelector('.plot svg').ariaLabel")
 
@@ -112,7 +114,7 @@ def test_a_blocked_fleet_says_why_at_the_top(system, cloud, browser):
     browser.await_text("#verdict", "2 machines on the way")
     assert browser.texts("h1") == ["Work is held up in training"]
     assert "A100 GPUs" in browser.texts("#verdict")[0]
-    assert "No room for another machine. Ask for 32." in browser.texts("#quotas small")[0]
+    assert "ask for 32" in browser.texts("#quotas small")[0]
     look_over(browser, site, system.folder)
 
     browser.click("#severities label:last-child")
@@ -160,11 +162,26 @@ def test_markup_from_a_cloud_or_a_client_stays_text(system, cloud, browser):
     assert not browser.complaints()
 
 
+def test_unknown_demand_and_a_leader_that_makes_no_passes_are_not_good_news(system, cloud, browser):
+    system.configure_on(cloud, top=ANY_PORT, demand={"type": "command", "command": ["false"]})
+    site = visit(browser, system.start())
+    browser.await_text("#verdict", "demand unknown")
+    assert browser.texts("h1") == ["Something needs your attention"]
+    assert "Waiting ?" in browser.texts("figcaption")[0]
+
+    system.database.rows("ALTER TABLE gpuscale.rests RENAME TO mislaid")
+    system.database.rows("UPDATE gpuscale.installation SET passed_at = now() - interval '10 minutes'")
+    browser.await_text("#verdict", "The sums are from 10m ago.")
+    look_over(browser, site, system.folder)
+
+
 def test_the_token_is_the_password_and_a_lost_controller_is_not_shown_as_well(system, cloud, browser):
     token = "correct-horse-battery-staple"
     system.configure_on(cloud, top={**ANY_PORT, "listen_token": token})
     controller = system.start()
     browser.visit(Site(controller).url.replace("//", f"//anyone:{token}@"))
     browser.await_text("h1", "No work")
+    browser.evaluate("getSelection().selectAllChildren(document.querySelector('h1'))")
+    browser.await_text("header", "Paused while text is selected")
     controller.stop()
     browser.await_text("#verdict", "This controller does not answer")

@@ -5,6 +5,8 @@ const SERIES = ["demand", "running", "slots", "machines"];
 const MINUTES_IN_A_COLUMN = { 1: 1, 6: 3, 24: 10 }; // by hours shown
 const MINUTES_BETWEEN_TICKS = { 1: 15, 6: 60, 24: 240 };
 
+const compact = new Intl.NumberFormat("en", { notation: "compact" }).format;
+
 let pointer = {}; // outlives the chart under it, which each refresh replaces
 
 // Each column has its beginning, and the peaks of its samples if it has any.
@@ -24,7 +26,8 @@ function toColumns(samples, now, hours) {
 // Round, and with a whole number halfway.
 function topOfScale(peak) {
   const power = 10 ** Math.floor(Math.log10(Math.max(peak, 1)));
-  return [2, 3, 4, 6, 8, 10].map(digit => digit * power).find(top => top > peak && top % 2 === 0);
+  return [12, 16, 20, 24, 30, 40, 50, 60, 80, 100].map(tenths => tenths * power / 10)
+    .find(top => top > peak && top % 2 === 0);
 }
 
 function svg(tag, attributes, ...children) {
@@ -50,10 +53,10 @@ function ticks(columns, hours) {
 function readout(when, { demand, running, slots, machines }) {
   const known = demand !== undefined;
   return [
+    h("span", when),
     key("running", "Running", known ? number(running) : "?"),
     key("waiting", "Waiting", known ? number(demand - running) : "?"),
     key("slots", "Slots", slots === undefined ? "?" : `${number(slots)} on ${count(machines, "machine")}`),
-    h("span.aside", when),
   ];
 }
 
@@ -66,19 +69,20 @@ export function chart(pool, samples, now, hours) {
   const columns = toColumns(samples, now, hours);
   const top = topOfScale(Math.max(...columns.flatMap(column => [column.demand ?? 0, column.slots ?? 0])));
   const legend = h("figcaption.legend"), cursor = h("div.cursor");
-  const plot = h("div.plot", h("div.scale", [top, top / 2, 0].map(value => h("div", h("span", number(value))))),
+  const plot = h("div.plot", h("div.scale", [top, top / 2, 0].map(value => h("div", h("span", compact(value))))),
     svg("svg", { viewBox: `0 0 ${columns.length} ${top}`, preserveAspectRatio: "none", role: "img",
                  "aria-label": `Demand against the slots of machines, over ${count(hours, "hour")}` },
       svg("path", { class: "waiting", d: area(columns, top, "demand") }),
       svg("path", { class: "running", d: area(columns, top, "running") }),
       svg("path", { class: "slots", d: line(columns, top, "slots") })),
+    !columns.some(column => column.demand || column.slots) && h("p.empty", "No work or machines were seen"),
     cursor, h("div.ticks", ticks(columns, hours)));
 
   function point(to) {
     pointer = to;
     const column = to.pool === pool.name && columns[Math.floor(to.share * columns.length)];
     sized(cursor, "left", to.share).hidden = !column;
-    legend.replaceChildren(...column ? readout(clock(column.at), column) : readout("now", latest(pool)));
+    legend.replaceChildren(...column ? readout(clock(column.at), column) : readout("Now", latest(pool)));
   }
   plot.onpointermove = plot.onpointerdown = event =>
     point({ pool: pool.name, share: (event.clientX - plot.getBoundingClientRect().left) / plot.clientWidth });

@@ -1,5 +1,5 @@
 // The table of machines. It holds one page of them, however many there are.
-import { age, byId, fill, h, money, number } from "./view.js";
+import { age, byId, fill, h, money, number, tag } from "./view.js";
 
 const PAGE = 15;
 // Those that may need a look come first.
@@ -17,11 +17,9 @@ function row(machine) {
   const why = machine.trouble ?? (machine.state !== "ready" && machine.reason);
   return h("tr",
     h("td.name", h("code", machine.name), why && h(machine.trouble ? "small.trouble" : "small", why)),
-    h("td.state", h(`span.tag.${TONES[machine.state]}`, machine.state), " ",
-      h("span.quiet", age(status, machine.changed_at))),
+    h("td.state", tag(TONES[machine.state], machine.state), " ", h("span.quiet", age(status, machine.changed_at))),
     h("td", machine.pool),
-    h("td", machine.target ?? machine.provider,
-      h("small", [machine.place, machine.spot && "spot"].filter(Boolean).join(" · "))),
+    h("td", machine.target ?? machine.provider, h("small", machine.place)),
     h("td", h("code", machine.address)),
     h("td.number.slots-busy", `${machine.busy}/${machine.slots}`),
     h("td.number.price", machine.price > 0 && machine.state !== "parked" && money(machine.price)));

@@ -2,7 +2,7 @@
 import { chart } from "./chart.js";
 import { showMachines } from "./machines.js";
 import { showFailure, showVerdict } from "./verdict.js";
-import { age, byId, count, fill, h, key, meter, money, number, sized, sum } from "./view.js";
+import { age, byId, count, fill, h, key, meter, money, number, prose, sized, sum, tag } from "./view.js";
 
 const ACTIVITIES = ["working", "booting", "idle"];
 // A pool that the leader has not reported on yet has only its machines and listeners.
@@ -51,22 +51,23 @@ function showPools() {
   fill("pools", status.pools.map(pool => {
     const price = sum(pool.machines, machine => machine.state === "parked" ? 0 : machine.price);
     return h("article.card.padded",
-      h("div.line", h("h3", pool.name), pool.blocked.length && h("span.tag.warning", pool.blocked[0].cause),
-        h("span.aside", `${number(pool.actual)} of at most ${count(pool.max, "machine")}`,
+      h("div.line", h("h3", pool.name, pool.blocked.length && tag("warning", pool.blocked[0].cause)),
+        h("span.quiet", `${count(pool.actual, "machine")} (max ${number(pool.max)})`,
           price && ` · ${money(price)} an hour`)),
       chart(pool, history.samples.find(samples => samples.pool === pool.name), now, hours),
-      notesOn(pool).filter(Boolean).map(note => h("small", note)));
+      notesOn(pool).filter(Boolean).map(note => h("small", prose(note))));
   }));
 }
 
 function quotaRow(quota) {
   const isFull = quota.headroom === 0, share = quota.limit ? quota.used / quota.limit : 1;
   const room = isFull ? "No room for another machine." : `Room for ${count(quota.headroom, "more machine")}.`;
-  return h("div.quota",
+  return h("div",
     h("div.line", h("span", h("b", quota.provider), " ", quota.name),
-      h("span.aside", `${number(quota.used)} of ${number(quota.limit)} ${quota.unit ?? ""}`)),
+      h("span.quiet", `${number(quota.used)} of ${number(quota.limit)} ${quota.unit ?? ""}`)),
     meter(share, isFull ? "error" : toneOf(share)),
-    h("small", room, isFull && quota.ask_for && ` Ask for ${number(quota.ask_for)}. ${quota.remedy ?? ""}`));
+    h("small", room, isFull && quota.ask_for &&
+      prose(` For every pool to reach its max, ask for ${number(quota.ask_for)} ${quota.remedy ?? "in all"}`)));
 }
 
 function showQuotas() {
@@ -84,7 +85,7 @@ function showSpend() {
     h("div", ACTIVITIES.map(activity => sized(h(`div.${activity}`), "height", on(day, activity) / most))),
     { title: `${day}: ${money(on(day))}` });
   fill("spend", !most ? h("p.empty", history.spend.length ? "No target has a price." : "Nothing has been spent.") : [
-    h("div.line", h("b", `${money(on(days[29]))} today (UTC)`), h("span.aside", `${money(most)} on the dearest day`)),
+    h("div.line", h("b", `${money(on(days[29]))} today (UTC)`), h("span.quiet", `dearest day ${money(most)}`)),
     h("div.bars", days.map(bar)),
     h("div.legend", ACTIVITIES.map(activity => key(activity, activity[0].toUpperCase() + activity.slice(1),
       money(spent(entry => entry.activity === activity))))),
@@ -105,11 +106,13 @@ function foldEvents(events) {
 function showEvents() {
   const events = foldEvents(history.events.filter(event => !chosen("severities") || event.severity !== "info"));
   const tone = event => event.phase === "ended" ? "good" : event.severity === "info" ? "plain" : event.severity;
+  // The oldest run may have begun before what api/history holds.
+  const others = event => event === events.at(-1) ? "more" : `${number(event.others)} more`;
   fill("events", !events.length ? h("li.empty", "There are none.") : events.map(event => h("li",
     Object.assign(h("time.quiet", `${age(status, event.at)} ago`), { title: event.at }),
-    h("span", h(`span.tag.${tone(event)}`, event.name)),
-    h("div", event.message, event.others && h("span.quiet", ` and ${number(event.others)} more like it`),
-      event.advice && h("small", event.advice)))));
+    h("span", tag(tone(event), event.name)),
+    h("div", prose(event.message), event.others && h("span.quiet", ` · and ${others(event)} like it`),
+      event.advice && h("small", prose(event.advice))))));
 }
 
 function show() {
@@ -137,8 +140,10 @@ async function refresh() {
   try {
     [status, history] = await Promise.all([read("api/status"), read("api/history")]);
     status.pools = status.pools.map(pool => ({ ...UNREPORTED, ...pool }));
-    if (getSelection().isCollapsed) // or a name would vanish while it is being copied
+    if (getSelection().isCollapsed)
       show();
+    else // a name would vanish while it is being copied
+      fill("leader", "Paused while text is selected");
   } catch (error) {
     showFailure(error.message);
     fill("leader");

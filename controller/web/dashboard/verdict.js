@@ -1,16 +1,18 @@
 // The top of the page: whether work waits, and why.
-import { age, byId, count, duration, fill, h, number } from "./view.js";
+import { age, byId, count, duration, fill, h, number, prose, tag } from "./view.js";
+
+const STALE_MS = 5 * 60e3;
 
 const isComing = machine => ["requested", "booting"].includes(machine.state);
 const isStuck = pool => pool.waiting > 0 && pool.blocked.length > 0;
 
-function show(tone, headline, reasons) {
+function show(tone, headline, remark, entries = []) {
   byId("verdict").className = `card ${tone}`;
-  fill("verdict", h("h1", headline), h("ul", reasons));
+  fill("verdict", h("h1", headline), remark && h("p", prose(remark)), h("dl", entries.flat()));
 }
 
-const reason = (subject, cause, text) =>
-  h("li", subject && h("b", subject), cause && h("span.tag", cause.replaceAll("_", " ")), h("span", text));
+const entry = (subject, ...lines) => [h("dt", subject), h("dd", ...lines)];
+const because = (cause, text) => h("p", tag("warning", cause), prose(text));
 
 function waitIn(pool) {
   const coming = pool.machines.filter(isComing).length;
@@ -20,15 +22,13 @@ function waitIn(pool) {
   return `${count(pool.waiting, "slot")} of work${pool.waiting_capped ? " or more" : ""} waiting${oldest}. ${outlook}`;
 }
 
-const reasonsIn = pool => [
-  pool.waiting > 0 && reason(pool.name, null, waitIn(pool)),
-  ...pool.blocked.map(entry => reason(pool.name, entry.cause, entry.reason)),
-];
+const poolEntry = pool => entry(pool.name, pool.waiting && h("p", waitIn(pool)),
+  pool.blocked.map(({ cause, reason }) => because(cause, reason)));
 
 // Many conditions only repeat what blocks a pool.
 function otherConditions(status) {
   const told = status.pools.flatMap(pool => pool.blocked);
-  return status.conditions.filter(condition => !told.some(entry => condition.message.includes(entry.reason)));
+  return status.conditions.filter(condition => !told.some(({ reason }) => condition.message.includes(reason)));
 }
 
 function judge({ pools, conditions }) {
@@ -43,18 +43,20 @@ function judge({ pools, conditions }) {
 }
 
 export function showVerdict(status) {
-  const reasons = [
-    ...status.pools.filter(isStuck).flatMap(reasonsIn),
-    ...otherConditions(status).map(condition => reason(condition.subject, condition.name, condition.message)),
-    ...status.pools.filter(pool => !isStuck(pool)).flatMap(reasonsIn),
+  const entries = [
+    ...status.pools.filter(isStuck).map(poolEntry),
+    ...otherConditions(status).map(({ subject, name, message }) => entry(subject, because(name, message))),
+    ...status.pools.filter(pool => !isStuck(pool) && (pool.waiting || pool.blocked.length)).map(poolEntry),
   ];
+  const dated = `The sums are from ${age(status, status.passed_at)} ago.`;
   if (!status.passed_at)
-    show("busy", "No controller has made a pass yet", []);
+    show("busy", "No controller has made a pass yet");
   else if (!status.leader)
-    show("error", "No controller leads", [reason(null, null,
-      `Nothing is launched or released. The sums are from ${age(status, status.passed_at)} ago.`), ...reasons]);
+    show("error", "No controller leads", `Nothing is launched or released. ${dated}`, entries);
+  else if (Date.parse(status.now) - Date.parse(status.passed_at) > STALE_MS)
+    show("error", "The leader is stuck", `Unless \`interval\` is that long, its log says why. ${dated}`, entries);
   else
-    show(...judge(status), reasons);
+    show(...judge(status), null, entries);
 }
 
-export const showFailure = text => show("error", "The fleet cannot be seen", [reason(null, null, text)]);
+export const showFailure = text => show("error", "The fleet cannot be seen", text);

@@ -20,6 +20,9 @@ export function sized(element, dimension, share) {
   return element;
 }
 
+// The controller's messages put commands and options in backticks.
+export const prose = text => text.split(/`([^`]+)`/).map((part, i) => i % 2 ? h("code", part) : part);
+export const tag = (tone, name) => h(`span.tag.${tone}`, name.replaceAll("_", " "));
 export const meter = (share, tone) => h(`div.meter.${tone}`, sized(h("div"), "width", share));
 export const key = (tone, label, value) => h(`span.key.${tone}`, label, " ", h("b", value));
 
