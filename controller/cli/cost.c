@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/duration.h"
 #include "common/process.h"
 #include "common/text.h"
 #include "controller/cli/command.h"
@@ -73,9 +74,24 @@ static void add_cells(TALLOC_CTX *arena, cJSON *row)
     for (const char *const *activity = activity_names; *activity; activity++) {
         double seconds = number_at(row, arena_printf(arena, "%s_seconds", *activity));
 
-        cJSON_AddRawToObject(row, *activity, arena_printf(arena, "%.2f h", seconds / 3600));
+        cJSON_AddRawToObject(row, *activity,
+                             seconds < 3600 ? duration_format(SECONDS(seconds)).text
+                                            : arena_printf(arena, "%.1fh", seconds / 3600));
     }
     cJSON_AddRawToObject(row, "money", arena_printf(arena, "%.2f", number_at(row, "cost")));
+}
+
+static void print_total(const struct question *question, const cJSON *total)
+{
+    double cost = number_at(total, "cost");
+
+    if (cost > 0)
+        output_coloured(COLOUR_BOLD, 0,
+                        "From %s to %s the machines cost %.2f: %.0f%% working, %.0f%% booting and %.0f%% idle.",
+                        question->from, question->to, cost, 100 * number_at(total, "working_cost") / cost,
+                        100 * number_at(total, "booting_cost") / cost, 100 * number_at(total, "idle_cost") / cost);
+    else
+        output_line(0, "Give each target a `price` to see what its time costs from then on.");
 }
 
 static void print_table(TALLOC_CTX *arena, const struct question *question, const cJSON *rows, const cJSON *total)
@@ -94,9 +110,7 @@ static void print_table(TALLOC_CTX *arena, const struct question *question, cons
         add_cells(arena, row);
     output_table(0, columns, rows);
     putchar('\n');
-    output_coloured(COLOUR_BOLD, 0, "From %s to %s the machines cost %.2f: %.2f working, %.2f booting and %.2f idle.",
-                    question->from, question->to, number_at(total, "cost"), number_at(total, "working_cost"),
-                    number_at(total, "booting_cost"), number_at(total, "idle_cost"));
+    print_total(question, total);
 }
 
 static void print_csv(const cJSON *rows)

@@ -54,6 +54,8 @@ static bool show(const struct invocation *invocation, struct turn *turn, struct 
         output_json(document);
         return true;
     }
+    if (!events->child && turn->is_last)
+        output_line(0, "There are no such events.");
     cJSON_ArrayForEach(event, events) {
         (invocation->json ? output_json : print_event)(event);
         cursor->after_id = (int64_t)number_at(event, "id");

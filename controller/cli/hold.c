@@ -2,10 +2,12 @@
 #include <stdlib.h>
 
 #include "common/duration.h"
+#include "common/number.h"
 #include "common/text.h"
 #include "controller/cli/output.h"
 #include "controller/cli/repeat.h"
 #include "controller/store/overrides.h"
+#include "controller/store/upkeep.h"
 
 /* A worker may register before any listing has told its machine's address, so a listing is waited for too. */
 static const char select_ready[] =
@@ -15,6 +17,8 @@ static const char select_ready[] =
 
 static const char select_progress[] =
     "SELECT coalesce(hold_until > now(), false) AS is_held,"
+    "       EXISTS (SELECT FROM pg_stat_activity"
+    "               WHERE datname = current_database() AND application_name = '" LEADER_SESSION "') AS is_led,"
     "       (SELECT count(*) FROM gpuscale.machines WHERE pool = $1 AND state IN ('requested', 'booting')) AS coming,"
     "       (SELECT string_agg(entry ->> 'reason', '; ')"
     "        FROM gpuscale.installation, json_array_elements(report -> 'pools') pool,"
@@ -44,11 +48,14 @@ static bool read_flags(const struct invocation *invocation, struct hold *hold)
 
 static void show_progress(struct hold *hold, TALLOC_CTX *arena, int ready, const cJSON *progress)
 {
-    char *line = arena_printf(arena, "%d of %" PRId64 " ready", ready, hold->machines);
+    char *line = arena_printf(arena, "%" PRId64 " of %" PRId64 " ready", min_of(ready, hold->machines), hold->machines);
+    int64_t lacking = hold->machines - ready, coming = min_of((int64_t)number_at(progress, "coming"), lacking);
 
-    if (number_at(progress, "coming") > 0)
-        arena_append(&line, ", %.0f booting", number_at(progress, "coming"));
-    if (json_string(progress, "obstacles") && ready < hold->machines)
+    if (coming > 0)
+        arena_append(&line, ", %" PRId64 " booting", coming);
+    if (lacking > 0 && !cJSON_IsTrue(json_member(progress, "is_led")))
+        arena_append(&line, ": no controller leads");
+    else if (lacking > coming && json_string(progress, "obstacles"))
         arena_append(&line, ": %s", json_string(progress, "obstacles"));
     text_flatten(line);
     if (!text_equal(line, hold->progress))

@@ -200,8 +200,10 @@ bool story_tell(bool keep, struct error *err)
 
     if (log)
         fprintf(stderr, "\nThe controllers' log:\n%s", log);
+    fputs("\nTidying up... ", stdout);
+    fflush(stdout);
     talloc_free(story.stage);
-    puts("\nEverything that the demo started and wrote is gone again.");
+    puts("done.");
     if (ok && !keep)
         printf("Next: `%s demo --keep` stays up, with a dashboard.\n", program_invocation_name);
     return ok;

@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/duration.h"
 #include "common/number.h"
+#include "common/text.h"
 #include "controller/planner/conditions.h"
 #include "controller/planner/grow.h"
 #include "controller/planner/shrink.h"
@@ -50,6 +51,16 @@ static struct work work_wanted(struct pass *pass, const struct need *need, int64
 
 static void explain_freeze(struct pass *pass, struct roster *roster)
 {
+    int64_t asked = 0;
+
+    ARRAY_EACH(member, &roster->members) {
+        const struct machine *machine = &(*member)->machine;
+
+        asked += machine_is_staying(machine) && machine->drain_asked_at >= machine->requested_at;
+    }
+    if (asked)
+        roster_note(pass, roster,
+                    pass_text(pass, "an operator's drain of %" PRId64 " machine%s has to wait", asked, plural(asked)));
     if (pass->plan.observing)
         roster_block(pass, roster, CAUSE_OBSERVING, pass->plan.observing);
     else

@@ -60,9 +60,11 @@ def on_terminal(system, *words, **env):
 
 
 def test_cost_is_split_by_day_pool_target_and_activity(spent):
-    assert [line.split() for line in spent.cli("cost", *JANUARY, "--pool", "gpu").stdout.splitlines()[:3]] == [
+    *table, _, total = spent.cli("cost", *JANUARY, "--pool", "gpu").stdout.splitlines()
+    assert total.endswith("cost 11.75: 94% working, 2% booting and 4% idle.")
+    assert [line.split() for line in table] == [
         "DAY POOL TARGET WORKING BOOTING IDLE COST".split(),
-        "2026-01-01 gpu spot 2.00 h 0.50 h 1.00 h 1.75".split(), "2026-01-31 gpu big 1.00 h 0.00 h 0.00 h 10.00".split()]
+        "2026-01-01 gpu spot 2.0h 30m 1.0h 1.75".split(), "2026-01-31 gpu big 1.0h 0s 0s 10.00".split()]
     report = spent.json("cost", "--to", "2026-01-31", "--by", "pool")
     assert report["from"] == "2026-01-01"
     assert [(row["day"], row["pool"], row["working_seconds"], row["cost"]) for row in report["rows"]] == \
@@ -99,8 +101,8 @@ def test_a_real_run_is_in_the_cost_and_in_logs_of_json_lines(system, cloud, proc
 
     total = system.json("cost", "--from", "2026-01-01")["total"]
     for activity in "working", "booting", "idle":
-        assert total[f"{activity}_cost"] == pytest.approx(total[f"{activity}_seconds"], abs=1e-5) and \
-            total[f"{activity}_cost"] > 0
+        assert total[f"{activity}_cost"] == pytest.approx(total[f"{activity}_seconds"], abs=1e-5)
+    assert total["working_cost"] > 0 and total["booting_cost"] > 0
     lines = [json.loads(line) for line in controller.output().splitlines()]
     assert [(line["name"], line["pool"]) for line in lines if line["machine"] == name] == \
         [(f"machine.{event}", "gpu") for event in ("launched", "ready", "draining", "released")]

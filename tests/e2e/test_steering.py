@@ -30,6 +30,12 @@ def test_a_deployment_reaches_all_three_stopped_instances(system, cloud):
     until(lambda: system.machines("parked") == names)
     assert not cloud.billing() and not cloud.calls(cloud.CREATE) and not cloud.calls(cloud.DESTROY)
 
+    system.cli("hold", "gpu", "--machines", 3, "--wait")  # a restarted instance is waited for afresh
+    assert cloud.billing() == names
+    assert system.cli("drain", "b").stdout == "b will be released, busy or not.\n"
+    until(lambda: len(cloud.calls(cloud.START)) >= 7 and len(system.machines("ready")) == 3)
+    assert not any(machine["drain_asked"] for machine in system.pool()["machines"])
+
 
 def test_overrides_outlive_the_leader_and_show_in_plan_and_status(system, cloud):
     system.configure_on(cloud)
@@ -49,6 +55,7 @@ def test_overrides_outlive_the_leader_and_show_in_plan_and_status(system, cloud)
             {"paused_at": paused_at, "hold_machines": 1, "hold_until": until_when}
         text = system.cli(command).stdout
         assert "HOLDING 1, PAUSED" in text and until_when in text and paused_at in text
+        assert "drain of 1 machine has to wait" in text
     assert system.pool()["machines"][0]["drain_asked"] and "an operator asked to drain it" in text
 
     system.cli("resume", "gpu")
@@ -91,11 +98,12 @@ def test_a_drained_pool_finishes_its_jobs_and_a_drained_machine_is_replaced(syst
     until(lambda: second in system.machines("gone") and system.machines())
 
 
-def test_waiting_for_a_hold_tells_what_is_in_the_way_and_fails_when_it_ends(system, cloud, processes):
+def test_waiting_for_a_hold_tells_what_is_in_the_way_and_fails_when_it_ends(system, queue, cloud, processes):
     cloud.sold_out.add("gpu")
     system.configure_on(cloud)
-    system.start()
     waiting = processes.start(GPUSCALE, "hold", "gpu", "--machines", 2, "--wait", "-c", system.path)
+    until(lambda: "0 of 2 ready: no controller leads" in waiting.output())
+    system.start()
     until(lambda: "sold out" in waiting.output())
     waiting.send_signal(signal.SIGINT)
     assert waiting.wait(60) == 1 and "the hold stays" in waiting.output()
