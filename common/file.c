@@ -9,6 +9,11 @@
 
 #include "common/text.h"
 
+static bool too_large(size_t limit, struct error *err)
+{
+    return error_set(err, ERR_INVALID, "it is larger than the limit of %zu KiB", limit / KIB(1));
+}
+
 char *file_read_fd(TALLOC_CTX *arena, int fd, size_t limit, struct error *err)
 {
     char *text = NULL;
@@ -29,7 +34,7 @@ char *file_read_fd(TALLOC_CTX *arena, int fd, size_t limit, struct error *err)
     if (got < 0)
         error_from_errno(err, "cannot read it");
     else if (length > limit)
-        error_set(err, ERR_INVALID, "it is larger than the limit of %zu KiB", limit / KIB(1));
+        too_large(limit, err);
     else if (strlen(text) != length)
         error_set(err, ERR_INVALID, "it holds NUL bytes, as UTF-16 does; save it as UTF-8");
     else
@@ -52,7 +57,8 @@ char *file_read(TALLOC_CTX *arena, const char *path, size_t limit, struct error 
         return NULL;
     }
 
-    char *text = file_read_fd(arena, fd, limit, err);
+    bool fits = (size_t)status.st_size <= limit || too_large(limit, err);
+    char *text = fits ? file_read_fd(arena, fd, limit, err) : NULL;
 
     if (!text)
         error_wrap(err, "%s", path);

@@ -7,6 +7,8 @@
 #include "common/clock.h"
 #include "common/text.h"
 
+enum { MOST_VALUES = 2000000 };
+
 static int delete_tree(cJSON **holder)
 {
     cJSON_Delete(*holder);
@@ -27,12 +29,26 @@ cJSON *json_object_new(TALLOC_CTX *arena)
     return json_own(arena, cJSON_CreateObject());
 }
 
+/* A value of two bytes takes eighty in the tree. A comma within a string counts too, which does no harm. */
+static bool has_too_many_values(const char *text)
+{
+    size_t count = 0;
+
+    for (; *text && count <= MOST_VALUES; text++)
+        count += *text == ',' || *text == '[' || *text == '{';
+    return count > MOST_VALUES;
+}
+
 cJSON *json_parse(TALLOC_CTX *arena, const char *text, struct error *err)
 {
     /* Every parse writes cJSON's global record of the last error. */
     static pthread_mutex_t parsing = PTHREAD_MUTEX_INITIALIZER;
     const char *end = text;
 
+    if (has_too_many_values(text)) {
+        error_set(err, ERR_UNKNOWN_OUTCOME, "the JSON has more than %d values", MOST_VALUES);
+        return NULL;
+    }
     pthread_mutex_lock(&parsing);
     cJSON *json = cJSON_ParseWithOpts(text, &end, true);
     pthread_mutex_unlock(&parsing);

@@ -146,7 +146,8 @@ const struct config *config_parse(TALLOC_CTX *arena, const char *path, const cha
     if (!config_read_string(&parsed, arena_printf(scratch, "%s\n", guarded)))
         problems_add(problems, (unsigned)config_error_line(&parsed), "%s", config_error_text(&parsed));
     else if (!amendment || amendment_apply(amendment, config_root_setting(&parsed), problems))
-        read_root(&(struct reader){ config, config->folder, problems }, config_root_setting(&parsed), config);
+        read_root(&(struct reader){ config, config->folder, problems, map_new(scratch, 0) },
+                  config_root_setting(&parsed), config);
     return problems->mistakes ? NULL : config;
 }
 

@@ -7,14 +7,14 @@
 
 #include "common/text.h"
 
-/* libconfig takes quadratic time in the size of a group. */
-enum { DEEPEST = 32, MOST_SETTINGS = 1000 };
+/* libconfig takes quadratic time in the size of a group, and the loader in the number of pools and targets. */
+enum { DEEPEST = 32, MOST_SETTINGS = 1000, MOST_GROUPS = 5000 };
 
 struct scan {
     char *at;
     char *previous; /* where the last token began */
     unsigned line;
-    size_t depth;
+    size_t depth, groups;
     struct {
         char bracket;
         int settings;
@@ -76,6 +76,8 @@ static const char *skip_punctuation(struct scan *scan)
         return "a list of groups takes round brackets: ( { ... }, { ... } )";
     if ((mark == '=' || mark == ':') && ++scan->open[scan->depth].settings > MOST_SETTINGS)
         return "a group may hold at most 1000 settings";
+    if (mark == '{' && ++scan->groups > MOST_GROUPS)
+        return "a file may hold at most 5000 groups";
     if (strchr("{[(", mark)) {
         if (scan->depth == DEEPEST)
             return "brackets may be nested at most 32 deep";

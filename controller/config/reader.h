@@ -4,6 +4,7 @@
 #include <cjson/cJSON.h>
 #include <libconfig.h>
 
+#include "common/map.h"
 #include "common/option.h"
 #include "controller/config/problems.h"
 
@@ -11,6 +12,7 @@ struct reader {
     TALLOC_CTX *arena;
     const char *folder; /* where relative paths start */
     struct problems *problems;
+    struct map *instances; /* those that targets have named so far */
 };
 
 /* A table (or NULL), and the struct that it fills. */

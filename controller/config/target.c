@@ -69,22 +69,14 @@ static const char *default_name(TALLOC_CTX *arena, const struct pool *pool, cons
         arena_append(&base, "/%s", target->spec.spot ? "spot" : "instances");
     text_flatten(base);
 
-    const char *name = base;
+    const char *name = base, *numbered = arena_printf(arena, "%s#", base);
+    int twin = 2;
 
-    for (int twin = 2; pool_target(pool, name); twin++)
-        name = arena_printf(arena, "%s#%d", base, twin);
+    ARRAY_EACH(other, &pool->targets)
+        twin += text_after(other->name, numbered) != NULL;
+    for (; pool_target(pool, name); twin++)
+        name = arena_printf(arena, "%s%d", numbered, twin);
     return name;
-}
-
-static size_t times_named(const struct config *config, const char *instance)
-{
-    size_t times = 0;
-
-    ARRAY_EACH(pool, &config->pools)
-        ARRAY_EACH(target, &pool->targets)
-            ARRAY_EACH(other, &target->spec.instances)
-                times += text_equal(*other, instance);
-    return times;
 }
 
 static void check_target(const struct reader *reader, const config_setting_t *group, const struct config *config,
@@ -106,9 +98,11 @@ static void check_target(const struct reader *reader, const config_setting_t *gr
     if ((config->budget.per_hour >= 0 || config->budget.per_month >= 0) && !config_setting_get_member(group, "price"))
         problems_add(reader->problems, reader_line(group, NULL),
                      "price is missing: a budget needs one on every target");
-    ARRAY_EACH(instance, &target->spec.instances)
-        if (times_named(config, *instance) > 1)
+    ARRAY_EACH(instance, &target->spec.instances) {
+        if (map_get(reader->instances, *instance))
             problems_add(reader->problems, instances_line, "instance %s is named more than once", *instance);
+        map_put(reader->instances, *instance, instance);
+    }
     ARRAY_EACH(quota, &target->provider->quotas)
         quota_known |= text_equal(quota->name, target->quota.name);
     if (!quota_known)

@@ -7,7 +7,7 @@
 #include "common/text.h"
 
 /* A header must be among the first lines, and the separator that shows it is the file's. */
-enum { LAST_HEADER_LINE = 50 };
+enum { LAST_HEADER_LINE = 50, MOST_CELLS = 16384 };
 static const char separators[] = ",;\t|";
 
 struct scan {
@@ -75,6 +75,12 @@ static bool take_row(struct scan *scan)
 static void end_cell(void *bytes, size_t length, void *context)
 {
     struct scan *scan = context;
+
+    if (scan->cells.count == MOST_CELLS && !scan->failed)
+        scan->failed = !error_set(scan->err, ERR_INVALID, "a row may have at most %d cells", MOST_CELLS);
+    if (scan->failed)
+        return;
+
     char *cell = arena_strndup(scan->row_arena, length ? bytes : "", length);
 
     text_flatten(cell);
