@@ -7,6 +7,8 @@
 #include "common/file.h"
 #include "common/text.h"
 
+enum { MASKED_RUN = 8 };
+
 static char *trimmed(TALLOC_CTX *arena, const char *text)
 {
     text += strspn(text, " \t\r\n");
@@ -30,4 +32,17 @@ char *secret_read(TALLOC_CTX *arena, struct secret secret, struct error *err)
         error_set(err, ERR_DENIED, "the environment variable %s is not set", variable);
     err->cls = ERR_DENIED;
     return NULL;
+}
+
+void secret_mask(char *text, const char *value)
+{
+    size_t run = strnlen(value, MASKED_RUN), size = strlen(value), length = strlen(text), masked_until = 0;
+
+    for (size_t i = 0; i < length; i++) {
+        if (i + run <= length && memmem(value, size, text + i, run))
+            masked_until = i + run;
+        if (i < masked_until)
+            text[i] = '*';
+    }
+    text_repair(text);
 }

@@ -10,3 +10,6 @@ struct secret {
 
 /* The value, without the white space around it. NULL on failure, as ERR_DENIED, naming where we looked. */
 char *secret_read(TALLOC_CTX *arena, struct secret secret, struct error *err);
+/* In place: stars out each run of eight bytes that occurs in `value`, so that a secret which was quoted in part, or
+ * with escapes, is caught too. A shorter value is starred where it occurs whole. */
+void secret_mask(char *text, const char *value);

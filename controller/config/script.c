@@ -40,19 +40,16 @@ void script_append_word(char **script, const char *word)
     arena_append(script, "%s'", word);
 }
 
-static bool append_secret(TALLOC_CTX *arena, char **script, const char *key, const char *folder, struct error *err)
+static const char *secret_for(TALLOC_CTX *arena, const char *key, const struct script_values *values, struct error *err)
 {
     const char *path = text_after(key, "file:");
-    struct secret secret = { path && *path != '/' ? arena_printf(arena, "file:%s/%s", folder, path) : key };
-    const char *value = secret_read(arena, secret, err);
+    struct secret secret = { path && *path != '/' ? arena_printf(arena, "file:%s/%s", values->folder, path) : key };
 
-    if (!value)
-        return error_wrap(err, "filling in the startup script");
-    script_append_word(script, value);
-    return true;
+    return text_equal(key, "database") ? values->database : secret_read(arena, secret, err);
 }
 
-char *script_fill(TALLOC_CTX *arena, const char *script, const struct script_values *values, struct error *err)
+char *script_fill(TALLOC_CTX *arena, const char *script, const struct script_values *values, struct strings *secrets,
+                  struct error *err)
 {
     char *filled = arena_strdup(arena, "");
 
@@ -67,11 +64,13 @@ char *script_fill(TALLOC_CTX *arena, const char *script, const struct script_val
             arena_append(&filled, "%s", text_equal(key, "pool") ? values->pool : values->machine);
         } else if (text_equal(key, "slots")) {
             arena_append(&filled, "%" PRId64, values->slots);
-        } else if (text_equal(key, "database")) {
-            script_append_word(&filled, values->database);
-        } else if (text_after(key, "env:") || text_after(key, "file:")) {
-            if (!append_secret(arena, &filled, key, values->folder, err))
+        } else if (text_equal(key, "database") || text_after(key, "env:") || text_after(key, "file:")) {
+            const char *secret = secret_for(arena, key, values, err);
+
+            if (!secret)
                 return NULL;
+            *ARRAY_PUSH(arena, secrets) = secret;
+            script_append_word(&filled, secret);
         } else {
             arena_append(&filled, "{");
             script = open + 1;

@@ -21,5 +21,7 @@ struct script_values {
 };
 
 /* Fills in {{machine}}, {{pool}} and {{slots}}; and {{database}}, {{env:NAME}} and {{file:PATH}}, each as one
- * quoted shell word. Any other {{...}} is left alone, as Docker's and cloud-init's templates need. */
-char *script_fill(TALLOC_CTX *arena, const char *script, const struct script_values *values, struct error *err);
+ * quoted shell word. Any other {{...}} is left alone, as Docker's and cloud-init's templates need. The values
+ * of those last three are added to `secrets`. */
+char *script_fill(TALLOC_CTX *arena, const char *script, const struct script_values *values, struct strings *secrets,
+                  struct error *err);

@@ -79,7 +79,8 @@ struct links *links_open(TALLOC_CTX *owner, const struct config *config, struct 
 }
 
 /* Secrets are filled in only here, on the way out, so that they are never stored. */
-static bool make_request(struct errand *errand, TALLOC_CTX *scratch, struct create_request *out)
+static bool make_request(struct errand *errand, TALLOC_CTX *scratch, struct create_request *out,
+                         struct strings *secrets)
 {
     const struct target *target = errand->target;
     const struct script_values values = {
@@ -101,23 +102,37 @@ static bool make_request(struct errand *errand, TALLOC_CTX *scratch, struct crea
     };
     if (!values.database || !target->startup_script)
         return values.database != NULL;
-    out->startup_script = script_fill(scratch, target->startup_script, &values, &errand->failure);
+    out->startup_script = script_fill(scratch, target->startup_script, &values, secrets, &errand->failure);
     return out->startup_script || error_wrap(&errand->failure, "the startup script");
 }
 
-static bool call(void *cloud, struct errand *errand)
+/* Or rehearses it. A refusal may quote the script, and goes into the log, the events and the alerts. */
+static bool create(void *cloud, struct errand *errand)
 {
     SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
     const struct provider *type = errand->provider->type;
     struct create_request request;
+    struct strings secrets = { 0 };
 
-    if (errand->kind == ERRAND_REHEARSAL)
-        return make_request(errand, scratch, &request) &&
-               (!type->rehearse || type->rehearse(cloud, errand, &request, &errand->failure));
+    if (!make_request(errand, scratch, &request, &secrets))
+        return false;
+
+    bool ok = errand->kind == ERRAND_REHEARSAL
+                  ? !type->rehearse || type->rehearse(cloud, errand, &request, &errand->failure)
+                  : type->create(cloud, errand, &request, &errand->id, &errand->failure);
+
+    ARRAY_EACH(secret, &secrets)
+        secret_mask(errand->failure.text, *secret);
+    return ok;
+}
+
+static bool call(void *cloud, struct errand *errand)
+{
+    const struct provider *type = errand->provider->type;
+
     switch (errand->call) {
     case CALL_CREATE:
-        return make_request(errand, scratch, &request) &&
-               type->create(cloud, errand, &request, &errand->id, &errand->failure);
+        return create(cloud, errand);
     case CALL_START:
         return type->start(cloud, errand, &errand->machine, &errand->failure);
     case CALL_STOP:
@@ -153,6 +168,8 @@ static bool perform(const struct links *links, struct errand *errand)
 
     if (errand->kind == ERRAND_QUOTAS)
         return provider->type->quotas(cloud, errand, &provider->targets, &errand->quotas, &errand->failure);
+    if (errand->kind == ERRAND_REHEARSAL)
+        return create(cloud, errand);
     return errand->kind == ERRAND_LIST ? list(cloud, errand) : call(cloud, errand);
 }
 
