@@ -8,6 +8,8 @@
 # make lint      runs the formatter's check and the linters
 # make bench     measures speed
 # make soak      runs the fault simulation; FIRST_SEED=n SEEDS=n choose its seeds, and SEEDS=1 tells all that happens
+# make chaos     runs the real programs under faults, for some minutes; SEED=n and ROUNDS=n vary it
+# make fuzz      feeds the parsers bad input; SEED=n and FUZZ_SECONDS=n, for each of them, vary it
 # From `make deb` on, they install the Debian packages that they lack, and say so.
 
 VERSION := 0.1.0
@@ -28,6 +30,9 @@ INCLUDES := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2
 LINK = $(CC) $(CFLAGS) -pie -pthread -Wl,-z,relro,-z,now,--as-needed $(LDFLAGS) -o $@ $^ -lm
 SANITIZED := BUILD=build/sanitized \
              CFLAGS='-O1 -g -Werror -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer'
+FUZZED := BUILD=build/fuzz CC=clang WARNINGS= \
+          CFLAGS='-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
+FUZZ_REPLACES := file_read process_run http_send curl_easy_perform curl_easy_send curl_easy_recv
 
 sources = $(sort $(shell find $(1) -name '*.c'))
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
@@ -44,7 +49,7 @@ GENERATED := $(addprefix share/man/,man1/gpuscale.1 man1/gpuscale-worker.1 man5/
                  share/bash-completion/completions/$(program) share/zsh/site-functions/_$(program))
 SHELL_FILES = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci scripts examples tests)
 
-.PHONY: all programs sanitized demo test interop bench soak lint format clean install uninstall docs deb test-deb
+.PHONY: all programs sanitized demo test interop bench soak chaos fuzz lint format clean install uninstall docs deb test-deb
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -76,6 +81,10 @@ $(BUILD)/tests/%: $(call objects,tests/%.c $(TEST_SUPPORT) $(CONTROLLER) $(COMMO
 	@mkdir -p $(@D)
 	$(LINK) $$(pkg-config --libs $(LIBRARIES) cmocka) -lcsv
 
+$(BUILD)/%_fuzz: $(call objects,tests/fuzz/%_fuzz.c tests/fuzz/outside.c worker/capture.c worker/result.c \
+                                $(CONTROLLER) $(COMMON))
+	$(LINK) -fsanitize=fuzzer $(FUZZ_REPLACES:%=-Wl,--wrap=%) $$(pkg-config --libs $(LIBRARIES)) -lcsv
+
 $(BUILD)/objects/%.o: %.c Makefile | $(BUILD)/libraries-found
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
@@ -85,7 +94,7 @@ $(BUILD)/libraries-found:
 	@mkdir -p $(@D) && touch $@
 
 # The compiler does not see the files that EMBED names.
-$(foreach source,$(shell grep -rl --include='*.c' '^EMBED' controller),$(eval \
+$(foreach source,$(shell grep -rl --include='*.c' '^EMBED' controller tests),$(eval \
     $(call objects,$(source)): $(shell sed -n 's/^EMBED.*"\(.*\)".*/\1/p' $(source))))
 
 -include $(patsubst %.o,%.d,$(call objects,$(filter %.c,$(C_FILES))))
@@ -155,6 +164,20 @@ soak:
 	@scripts/packages install build test
 	@$(MAKE) -s -j$(JOBS) $(BUILD)/tests/tools/soak
 	@$(BUILD)/tests/tools/soak $(FIRST_SEED) $(SEEDS)
+
+SEED ?= 1
+chaos:
+	@scripts/packages install build run test
+	@$(MAKE) -s -j$(JOBS) all
+	GPUSCALE_BUILD=$(BUILD) SEED=$(SEED) $(PYTHON) -m pytest -q tests/chaos
+
+FUZZ_SECONDS ?= 8
+fuzz:
+	@scripts/packages install build fuzz
+	@$(MAKE) -s -j$(JOBS) $(FUZZED) $(patsubst tests/fuzz/%_fuzz.c,fuzz-%,$(wildcard tests/fuzz/*_fuzz.c))
+
+fuzz-%: $(BUILD)/%_fuzz
+	@scripts/fuzz $< tests/fuzz/seeds/$* $(SEED) $(FUZZ_SECONDS)
 
 lint:
 	@scripts/packages install build test lint

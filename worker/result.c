@@ -1,5 +1,7 @@
 #include "worker/result.h"
 
+#include <string.h>
+
 #include "common/json.h"
 #include "worker/capture.h"
 
@@ -27,4 +29,34 @@ const char *result_as(TALLOC_CTX *arena, const struct attempt *attempt, enum res
     if (form == RESULT_STRING && whole)
         return json_print(arena, json_own(arena, cJSON_CreateString(attempt->output)));
     return form == RESULT_TRUNCATED ? truncated(arena, attempt) : NULL;
+}
+
+static const char *error_in(TALLOC_CTX *arena, const cJSON *answer)
+{
+    const cJSON *error = json_member(answer, "error");
+
+    if (!error || cJSON_IsNull(error) || cJSON_IsFalse(error))
+        return NULL;
+    return cJSON_IsString(error) ? arena_strdup(arena, error->valuestring) : json_print(arena, error);
+}
+
+bool result_read_answer(struct attempt *attempt, const char *line)
+{
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+    struct error not_json;
+    const cJSON *answer = json_parse(arena, line, &not_json);
+    double job;
+
+    if (!answer) {
+        bool has_result = strstr(line, "\"result\":");
+
+        if (line[0] != '{' || (!has_result && !strstr(line, "\"error\":")))
+            return false;
+        attempt->error = has_result ? NULL : arena_strdup(attempt, line);
+        return true;
+    }
+    if (json_number(answer, "job", &job) && job != (double)attempt->job)
+        return false;
+    attempt->error = error_in(attempt, answer);
+    return json_member(answer, "result") || json_member(answer, "error");
 }

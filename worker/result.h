@@ -13,3 +13,8 @@ enum result_form {
 
 /* JSON text, or NULL if the output does not have that form. */
 const char *result_as(TALLOC_CTX *arena, const struct attempt *attempt, enum result_form form);
+
+/* Sets the attempt's error from a line of a --serve child. False for a line that is only chatter. One that was clearly
+ * meant as the answer counts even if it is too long or not quite JSON, as with Python's NaN: otherwise the job would
+ * wait for ever. */
+bool result_read_answer(struct attempt *attempt, const char *line);

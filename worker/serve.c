@@ -4,9 +4,9 @@
 
 #include "common/clock.h"
 #include "common/duration.h"
-#include "common/json.h"
 #include "common/text.h"
 #include "worker/capture.h"
+#include "worker/result.h"
 #include "worker/service.h"
 #include "worker/slot.h"
 
@@ -21,44 +21,12 @@ struct server {
     struct attempt *asked; /* until it is answered */
 };
 
-static const char *error_in(TALLOC_CTX *arena, const cJSON *answer)
-{
-    const cJSON *error = json_member(answer, "error");
-
-    if (!error || cJSON_IsNull(error) || cJSON_IsFalse(error))
-        return NULL;
-    return cJSON_IsString(error) ? arena_strdup(arena, error->valuestring) : json_print(arena, error);
-}
-
-/* False for a line that is only chatter. One that was clearly meant as the answer counts even if it is too
- * long or not quite JSON, as with Python's NaN: otherwise the job would wait for ever. */
-static bool read_answer(struct attempt *attempt, const char *line)
-{
-    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
-    struct error not_json;
-    const cJSON *answer = json_parse(arena, line, &not_json);
-    double job;
-
-    if (!answer) {
-        bool has_result = strstr(line, "\"result\":");
-
-        if (line[0] != '{' || (!has_result && !strstr(line, "\"error\":")))
-            return false;
-        attempt->error = has_result ? NULL : arena_strdup(attempt, line);
-        return true;
-    }
-    if (json_number(answer, "job", &job) && job != (double)attempt->job)
-        return false;
-    attempt->error = error_in(attempt, answer);
-    return json_member(answer, "result") || json_member(answer, "error");
-}
-
 static void take_line(struct server *server)
 {
     struct attempt *attempt = server->asked;
     const char *line = capture_text(server->line, server->line);
 
-    if (attempt && read_answer(attempt, line)) {
+    if (attempt && result_read_answer(attempt, line)) {
         attempt->output = arena_strdup(attempt, line);
         attempt->output_size = server->line->total;
         attempt->is_answer = true;
