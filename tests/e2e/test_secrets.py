@@ -1,4 +1,5 @@
 """One installation with every kind of secret. All that it prints, serves and stores is searched for them."""
+import base64
 import json
 import math
 import re
@@ -10,6 +11,7 @@ from clouds.base import Reply
 from clouds.gcp import Gcp
 from clouds.generic import Generic, refusal
 from clouds.paperspace import Paperspace
+from harness.inboxes import Hook
 from harness.postgres import BIN
 from harness.programs import CLOSED_PORT, GPUSCALE, run
 from harness.redis_server import Redis
@@ -17,8 +19,11 @@ from harness.waiting import until
 from harness.web import ANY_PORT, Site
 
 SECRETS = {kind: f"{kind}-Zq7{number}xWv9Kp2Lm" for number, kind in enumerate(
-    ["database", "other", "redis", "rabbitmq", "prometheus", "variable", "file", "token", "userinfo"])}
-COMMANDS = ["check", "check --online", "plan", "status", "events", "quotas", "jobs", "submit exec", "adopt"]
+    ["database", "other", "redis", "rabbitmq", "prometheus", "variable", "file", "token", "userinfo", "webhook", "ping",
+     "mail"])}
+SECRETS["signing"] = "whsec_" + base64.b64encode(b"a key that is long enough").decode()
+COMMANDS = ["check", "check --online", "plan", "status", "events", "cost", "quotas", "jobs", "alerts test",
+            "submit exec", "adopt", "schema"]
 
 
 class Installation:
@@ -26,6 +31,7 @@ class Installation:
         self.system = system
         self.clouds = {name: system.use(kind(system.folder)) for name, kind in
                        {"aws": Ec2, "gcp": Gcp, "paperspace": Paperspace, "exec": Generic}.items()}
+        self.hook = system.enter_context(Hook(system.folder))
         self.said = []
         system.env.update(FOR_THE_SCRIPT=SECRETS["variable"])
         (system.folder / "key").write_text(SECRETS["file"])
@@ -35,7 +41,8 @@ class Installation:
         pools += [{"name": demand["type"], "max": 0, "demand": demand, "targets": [{"provider": "exec"}]}
                   for demand in self.sources(broker)]
         system.configure({name: cloud.provider() for name, cloud in self.clouds.items()}, pools, **ANY_PORT,
-                         listen_token=SECRETS["token"], interval="1s",
+                         listen_token=SECRETS["token"], interval="1s", alerts=self.channels(),
+                         ping_url=f"{self.hook.url}/{SECRETS['ping']}",
                          database=system.database.url_for(f"owner:{SECRETS['database']}"))
 
     def sources(self, broker):
@@ -46,6 +53,11 @@ class Installation:
                  "password": SECRETS["rabbitmq"], "queues": "gpu"},
                 {"type": "prometheus", "url": self.clouds["paperspace"].url, "query": "up",
                  "token": SECRETS["prometheus"]}]
+
+    def channels(self):
+        return [{"type": "webhook", "url": f"{self.hook.url}/{SECRETS['webhook']}", "secret": SECRETS["signing"]},
+                {"type": "email", "server": "smtp://127.0.0.1:9", "from": "gpu@example.com", "to": "ops@example.com",
+                 "user": "u", "password": SECRETS["mail"]}]
 
     def secrets(self):
         google = self.clouds["gcp"].identity
@@ -63,6 +75,7 @@ class Installation:
 
     def leaks(self):
         self.said.append(run(BIN / "pg_dump", "--data-only", self.system.database.url).stdout)
+        self.said += [request.body.decode() for request in self.hook.requests]
         self.said += [log.read_text() for log in self.system.folder.glob("*.log")]
         return [line for line in "\n".join(self.said).splitlines() for secret in self.secrets() if secret[-10:] in line]
 
@@ -81,7 +94,7 @@ def installation(system, broker):
 def test_no_secret_shows_while_all_goes_well(system, installation):
     controller = system.start()
     system.submit(pool="exec")
-    until(lambda: len(system.machines("ready")) == 4 and system.jobs("done"))
+    until(lambda: len(system.machines("ready")) == 4 and system.jobs("done") and installation.hook.bodies())
     installation.run_commands()
     installation.read_pages(controller)
 
@@ -101,6 +114,8 @@ def test_no_secret_shows_when_clouds_quote_the_script_and_passwords_are_refused(
         {"reason": "invalid", "message": text}]}})))
     quoting(paperspace, "create_script", lambda text: Reply(400, json.dumps({"code": "BAD_REQUEST", "message": text})))
     aws.expire_keys()
+    hook = installation.hook
+    hook.inject(hook.POST, lambda act: Reply(500, f"Cannot POST {hook.requests[-1].path}"), times=math.inf)
     broker.client.config_set("requirepass", "another")
     controller = system.start()
     until(lambda: controller.output().count("Invalid value: A=") >= 3 and "WRONGPASS" in controller.output())
