@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -90,4 +91,16 @@ bool file_write(const char *path, const char *text, struct error *err)
         return true;
     unlink(draft);
     return error_wrap(err, "%s", path);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *position)
+{
+    (void)status, (void)kind, (void)position;
+    return remove(path);
+}
+
+bool file_remove_tree(const char *path, struct error *err)
+{
+    return nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 ||
+           error_from_errno(err, "cannot remove %s", path);
 }

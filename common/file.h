@@ -22,3 +22,5 @@ char *file_read_fd(TALLOC_CTX *arena, int fd, size_t limit, struct error *err);
 bool file_write_fd(int fd, const char *text, struct error *err);
 /* Replaces the file in one step, readable by its owner alone. */
 bool file_write(const char *path, const char *text, struct error *err);
+/* Follows no link, and stays on one file system. */
+bool file_remove_tree(const char *path, struct error *err);

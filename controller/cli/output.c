@@ -45,7 +45,7 @@ static void add_column(struct libscols_table *table, const struct output_column 
     struct libscols_line *line;
     int flags = SCOLS_FL_HIDDEN;
 
-    for (const cJSON *row = rows->child; scols_table_next_line(table, lines, &line) == 0; row = row->next) {
+    for (const cJSON *row = rows->child; row && scols_table_next_line(table, lines, &line) == 0; row = row->next) {
         const cJSON *value = json_member(row, column->key);
         const char *text = cell_text(arena, value);
 

@@ -1,7 +1,6 @@
 #include "controller/demo/stage.h"
 
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -14,6 +13,7 @@
 #include "common/clock.h"
 #include "common/duration.h"
 #include "common/file.h"
+#include "common/log.h"
 #include "common/process.h"
 #include "controller/store/database.h"
 #include "controller/store/schema.h"
@@ -44,21 +44,16 @@ static void end_descendants(void)
         }
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *position)
-{
-    (void)status, (void)kind, (void)position;
-    return remove(path);
-}
-
 /* The folder moves first, or whoever found the database gone would start it again. */
 static int strike(struct stage *stage)
 {
     const char *moved = arena_printf(stage, "%s-over", stage->folder);
     const char *folder = rename(stage->folder, moved) == 0 ? moved : stage->folder;
+    struct error err;
 
     end_descendants();
-    if (nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0)
-        perror(folder);
+    if (!file_remove_tree(folder, &err))
+        log_warning("%s", err.text);
     return 0;
 }
 

@@ -1,7 +1,6 @@
 /* Machines that are processes on this host. Each has a folder, <directory>/<cluster>/<name>, and a keeper. */
 #include <dirent.h>
 #include <errno.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
@@ -212,12 +211,6 @@ static bool local_destroy(void *cloud, TALLOC_CTX *arena, const struct machine_r
     return check_directory(directory_of(cloud, arena), err) && keeper_stop(folder_of(cloud, arena, machine->name), err);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *position)
-{
-    (void)status, (void)kind, (void)position;
-    return remove(path);
-}
-
 /* A folder outlasts its machine, for its log and so that a create that comes late starts nothing. */
 static bool tidy_folder(TALLOC_CTX *arena, const char *folder, struct error *err)
 {
@@ -231,8 +224,7 @@ static bool tidy_folder(TALLOC_CTX *arena, const char *folder, struct error *err
         return true;
     if (!record_keeper(folder, &keeper, err))
         return false;
-    return keeper || nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 ||
-           error_from_errno(err, "cannot remove %s", folder);
+    return keeper || file_remove_tree(folder, err);
 }
 
 static bool local_tidy(void *cloud, TALLOC_CTX *arena, const struct survey *survey, const struct instances *listed,
