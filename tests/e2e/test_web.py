@@ -112,20 +112,19 @@ def test_a_page_that_waits_for_the_database_holds_up_no_pass(system, site):
             assert site.get("/healthz").status == 200
 
 
-@pytest.mark.parametrize("listen, complaint", [
-    ("0.0.0.0:8080", "listen_token"), ("[::]:8080", "listen_token"), ("192.0.2.1:8080", "listen_token"),
-    ("8080", "127.0.0.1:8080"), (":8080", "127.0.0.1:8080"), ("127.0.0.1", "127.0.0.1:8080"),
-    ("127.0.0.1:65536", "127.0.0.1:8080"), ("[::1", "127.0.0.1:8080"), ("gpu.example.com:80", "IP address")])
-def test_check_refuses_a_listen_that_is_mistyped_or_open_to_all(system, cloud, listen, complaint):
-    system.configure_on(cloud, top={"listen": listen})
-    assert complaint in system.cli("check", status=1).stderr
+def test_check_demands_a_token_beyond_loopback(system, cloud):
+    for listen in ["0.0.0.0:8080", "[::]:8080", "192.0.2.1:8080"]:
+        system.configure_on(cloud, top={"listen": listen})
+        assert "set `listen_token`" in system.cli("check", status=1).stderr
+    for top in [{"listen": "localhost:80"}, {"listen": "[::1]:80"}, {"listen": "0.0.0.0:80", "listen_token": TOKEN}]:
+        system.configure_on(cloud, top=top)
+        assert "is valid" in system.cli("check").stdout
 
 
-@pytest.mark.parametrize("top", [{"listen": "localhost:80"}, {"listen": "[::1]:80"},
-                                 {"listen": "0.0.0.0:80", "listen_token": "env:TOKEN"}])
-def test_check_accepts_loopback_or_a_token(system, cloud, top):
-    system.configure_on(cloud, top=top)
-    assert "is valid" in system.cli("check").stdout
+def test_check_shows_how_to_write_a_mistyped_address(system, cloud):
+    for listen in ["8080", ":8080", "127.0.0.1", "127.0.0.1:65536", "[::1", "gpu.example.com:80"]:
+        system.configure_on(cloud, top={"listen": listen})
+        assert "127.0.0.1:8080" in system.cli("check", status=1).stderr
 
 
 def test_a_token_guards_all_but_the_probes_and_can_be_replaced(system, cloud):
