@@ -73,7 +73,8 @@ int64_t alerter_step(struct alerter *alerter, const struct config *config, const
     ARRAY_EACH(channel, &config->channels) {
         struct courier *courier = courier_of(alerter, channel);
 
-        if (vitals->events != alerter->events)
+        /* A commit that seemed to fail, and so closed the store, may have posted something too. */
+        if (vitals->events != alerter->events || !vitals->store)
             courier->look_at_ms = 0;
         next_ms = min_of(next_ms, courier_step(courier, config, channel, vitals->store));
     }

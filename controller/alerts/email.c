@@ -56,7 +56,7 @@ static size_t hear_reply(char *line, size_t one, size_t size, void *trouble)
 {
     (void)one;
     if (size > 0 && (line[0] == '4' || line[0] == '5'))
-        error_set(trouble, ERR_INVALID, "the server answered %.*s", (int)size, line);
+        error_set(trouble, line[0] == '4' ? ERR_THROTTLED : ERR_INVALID, "the server answered %.*s", (int)size, line);
     return size;
 }
 
@@ -116,7 +116,8 @@ static struct receipt mail(const struct channel *channel, const struct alert *al
 
     curl_easy_cleanup(curl);
     receipt.delivered = code == CURLE_OK;
-    receipt.refused = code == CURLE_WEIRD_SERVER_REPLY; /* curl's name for a refusal of the text */
+    /* That is curl's code for a refusal of the text. */
+    receipt.refused = code == CURLE_WEIRD_SERVER_REPLY && receipt.trouble.cls == ERR_INVALID;
     if (!receipt.delivered && !receipt.trouble.text[0])
         error_set(&receipt.trouble, ERR_UNREACHABLE, "%s", detail[0] ? detail : curl_easy_strerror(code));
     return receipt;

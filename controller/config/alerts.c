@@ -1,5 +1,7 @@
 #include "controller/config/alerts.h"
 
+#include "common/text.h"
+
 static const struct channel_type *choose_type(const struct reader *reader, const config_setting_t *group)
 {
     const char **names = ARENA_ARRAY(reader->arena, const char *, channel_type_count + 1);
@@ -40,10 +42,21 @@ static void channel_load(const struct reader *reader, const config_setting_t *gr
     *ARRAY_PUSH(reader->arena, &config->channels) = channel;
 }
 
+static void check_ping_url(const struct reader *reader, const config_setting_t *root, struct secret secret)
+{
+    SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
+    struct error warned_already;
+    const char *url = secret.source ? secret_read(scratch, secret, &warned_already) : NULL;
+
+    if (url && !text_after(url, "https://") && !text_after(url, "http://"))
+        problems_add(reader->problems, reader_line(root, "ping_url"), "ping_url must start with https:// or http://");
+}
+
 void alerts_load(const struct reader *reader, const config_setting_t *root, struct config *config)
 {
     struct groups groups = reader_groups(reader, root, "alerts");
 
+    check_ping_url(reader, root, config->ping_url);
     if (groups.count > MOST_CHANNELS) {
         problems_add(reader->problems, reader_line(root, "alerts"), "alerts takes at most %d channels", MOST_CHANNELS);
         return;

@@ -17,10 +17,10 @@ EMAIL = {"type": "email", "server": "smtp://127.0.0.1:9", "from": "gpu@example.c
 
 @pytest.fixture
 def gpuscale(tmp_path):
-    def with_channels(command, *channels, status=0, env=None):
+    def with_channels(command, *channels, status=0, env=None, **top):
         path = tmp_path / "gpuscale.conf"
         path.write_text(libconfig.settings({
-            "cluster": "acme", "database": "postgresql://127.0.0.1:9/none", "alerts": channels,
+            "cluster": "acme", "database": "postgresql://127.0.0.1:9/none", "alerts": channels, **top,
             "providers": [{"name": "here", "type": "exec", "command": "false"}],
             "pools": [{"name": "gpu", "max": 1, "targets": [{"provider": "here", "machine_type": "gpu"}]}]}))
         result = run(GPUSCALE, *command.split(), "-c", path, status=status, env=env)
@@ -60,6 +60,7 @@ def test_check_names_each_mistake_in_a_channel(gpuscale):
     for line, (_, expected) in zip(lines, mistakes):
         assert expected in line
     assert "at most 100 channels" in gpuscale("check", *[WEBHOOK] * 101, status=1)
+    assert "ping_url must start with" in gpuscale("check", ping_url=f"example.com/{Hook.TOKEN}", status=1)
 
 
 def test_a_webhook_gets_the_documented_body_with_a_signature(gpuscale, hook, tmp_path):

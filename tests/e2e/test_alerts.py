@@ -102,7 +102,8 @@ def test_a_hundred_machines_make_one_message(system, cloud, hook):
     system.reload(controller)
     until(lambda: hook.taken and chat.taken, what="another event to pass those that gather")
 
-    system.database.rows("UPDATE gpuscale.outbox SET due_at = now() WHERE event = (SELECT min(event) FROM gpuscale.outbox)")
+    system.database.rows("UPDATE gpuscale.outbox SET due_at = now() "
+                         "WHERE event = (SELECT min(event) FROM gpuscale.outbox)")
     system.reload(controller)
     assert [name for name, _ in heard(system, hook)] == ["config.reloaded", "machine.launched", "config.reloaded"]
     alert, = hook.alerts("machine.launched")
@@ -147,6 +148,32 @@ def test_a_hopeless_alert_is_given_up_and_the_next_gets_through(system, cloud, h
     until(lambda: system.database.rows(ageing) or "giving up" in controller.output())
     system.reload(controller)
     assert heard(system, hook) == [("config.reloaded", "once")]
+
+
+def test_a_mail_is_given_up_if_it_is_rejected_and_not_if_it_is_deferred(system, cloud):
+    rejects, defers = mailboxes = [system.enter_context(Mailbox(system.folder, "none")) for _ in range(2)]
+    rejects.verdict, defers.verdict = "554 spam", "451 try later"
+    system.configure_on(cloud, top={"alerts": [mailbox.channel(events="*", tls=False) for mailbox in mailboxes]})
+    controller = system.start()
+    until(lambda: system.database.rows("UPDATE gpuscale.outbox SET failures = 9")
+          or "554 spam; giving up" in controller.output() and "451 try later; trying again in 5m" in controller.output())
+    assert len({letter["Message-ID"] for letter in defers.letters()}) == 1
+
+
+def test_an_alert_is_committed_with_its_event_and_sent_though_the_commits_reply_is_lost(system, cloud, hook, postgres):
+    relay = system.enter_context(Relay(postgres.port))
+    system.configure_on(cloud, stalled_after="100ms",
+                        top={"database": system.database.url_for("owner", relay.port), "alerts": [hook.channel()]})
+    controller = system.start()
+    system.database.rows("UPDATE gpuscale.pools SET paused_at = now()")
+    system.await_passes()
+    with system.database.connect(autocommit=False) as other:
+        other.execute("LOCK gpuscale.outbox")
+        system.submit()
+        until(lambda: system.database.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+        assert not system.events("queue.stalled")
+        relay.lose_reply_to = b"COMMIT"
+    assert heard(system, hook) == [("queue.stalled", "began")] and "a pass failed" in controller.output()
 
 
 def test_losing_the_database_is_told_from_memory_with_one_recovery(system, cloud, hook, postgres):

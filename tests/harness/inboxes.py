@@ -80,6 +80,7 @@ class Mailbox(contextlib.AbstractContextManager):
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         context.load_cert_chain(self.ca_file, key_file)
         self.envelopes, self.logins = [], []
+        self.verdict = "250 OK"  # on the text of each mail
         self.server = Controller(self, hostname="127.0.0.1", port=free_port(), server_hostname="test", ready_timeout=60,
                                  authenticator=self.authenticate, auth_require_tls=False,
                                  ssl_context=context if security == "tls" else None,
@@ -113,4 +114,4 @@ class Mailbox(contextlib.AbstractContextManager):
     async def handle_DATA(self, server, session, envelope):
         envelope.encrypted = server.transport.get_extra_info("ssl_object") is not None
         self.envelopes.append(envelope)
-        return "250 OK"
+        return self.verdict
