@@ -87,6 +87,17 @@ static const char *main_obstacle(const struct pool_plan *plan)
     return first ? first->reason : NULL;
 }
 
+/* Nothing blocks a launch while it is being tried again, but what blocked the last one is why the work is late. */
+static const char *earlier_obstacle(struct pass *pass, const struct roster *roster)
+{
+    ARRAY_EACH(old, &pass->snapshot->memory.conditions)
+        if (text_equal(old->pool, roster->pool->name) &&
+            (text_equal(old->name, event_types[EVENT_QUOTA_BLOCKED].name) ||
+             text_equal(old->name, event_types[EVENT_CAPACITY_BLOCKED].name)))
+            return pass_text(pass, "launching was blocked, and is tried again now (%s)", old->message);
+    return "its machines are booting, or its workers do not take the work";
+}
+
 /* A source that cannot tell the age of its work is timed from when the work was first blocked. */
 static void watch_waiting(struct pass *pass, const struct roster *roster)
 {
@@ -107,7 +118,7 @@ static void watch_waiting(struct pass *pass, const struct roster *roster)
                        pass_text(pass, "%" PRId64 " waiting, the oldest for %s%s: %s", plan->waiting,
                                  is_old ? "" : "at least ",
                                  duration_format(is_old ? plan->oldest_wait_ms : patience_ms).text,
-                                 obstacle ? obstacle : "its machines are booting, or its workers do not take the work"),
+                                 obstacle ? obstacle : earlier_obstacle(pass, roster)),
                        is_old ? 0 : patience_ms);
 }
 

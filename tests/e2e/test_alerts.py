@@ -155,8 +155,9 @@ def test_a_mail_is_given_up_if_it_is_rejected_and_not_if_it_is_deferred(system, 
     rejects.verdict, defers.verdict = "554 spam", "451 try later"
     system.configure_on(cloud, top={"alerts": [mailbox.channel(events="*", tls=False) for mailbox in mailboxes]})
     controller = system.start()
+    outcomes = "554 spam; giving up", "451 try later; trying again in 5m"
     until(lambda: system.database.rows("UPDATE gpuscale.outbox SET failures = 9")
-          or "554 spam; giving up" in controller.output() and "451 try later; trying again in 5m" in controller.output())
+          or all(outcome in controller.output() for outcome in outcomes))
     assert len({letter["Message-ID"] for letter in defers.letters()}) == 1
 
 

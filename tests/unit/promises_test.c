@@ -387,6 +387,21 @@ static void every_wait_has_a_reason_and_a_long_one_raises_an_alert(void **state)
     then_told(world, 1, EVENT_CAPACITY_BLOCKED, PHASE_BEGAN);
 }
 
+static void every_wait_has_a_reason_even_while_the_launch_is_tried_again(void **state)
+{
+    struct world *world = *state;
+
+    given_pool(world, "max = 10; stalled_after = '210s';");
+    fake_cloud(world, "a")->stock = 0;
+    given_jobs(world, 1, MINUTES(1));
+    when_time_passes(world, MINUTES(1));
+    fake_cloud(world, "a")->stock = PLENTY;
+
+    when_eventually(world, the_event(world, EVENT_QUEUE_STALLED));
+    then_recorded(world, 1, MACHINE_BOOTING);
+    assert_contains(the_event(world, EVENT_QUEUE_STALLED), "is tried again now (a refused a launch");
+}
+
 static void every_wait_has_a_reason_when_the_policy_lets_work_queue(void **state)
 {
     struct world *world = *state;
@@ -455,6 +470,7 @@ int main(void)
         STORY(only_our_own_cluster_is_scaled),
         STORY(a_new_machine_gets_its_chance_though_its_job_was_cancelled),
         STORY(every_wait_has_a_reason_and_a_long_one_raises_an_alert),
+        STORY(every_wait_has_a_reason_even_while_the_launch_is_tried_again),
         STORY(every_wait_has_a_reason_when_the_policy_lets_work_queue),
         STORY(every_wait_has_a_reason_when_a_new_leader_cannot_list),
         STORY(every_wait_has_a_reason_even_when_nothing_stands_in_its_way),
