@@ -22,10 +22,10 @@ struct starter {
 /* The place of the flag's value among `names`: the first if it was not given, or -1 after saying what is accepted. */
 static int choose(const struct invocation *invocation, const char *flag, struct strings *names)
 {
-    const char *typed = text_or(flag_value(invocation, flag), names->items[0]);
+    const char *typed = flag_value(invocation, flag);
 
     ARRAY_EACH(name, names)
-        if (text_equal(*name, typed))
+        if (!typed || text_equal(*name, typed))
             return (int)(name - names->items);
     *ARRAY_PUSH(invocation->arena, names) = NULL;
     command_misuse(invocation, "--%s must be %s", flag, text_list(invocation->arena, names->items));
