@@ -68,7 +68,7 @@ static void explain_stalls(const struct provider_setup *setup, TALLOC_CTX *arena
     }
 }
 
-/* A new machine may be off for a while before it starts. Only its deadline says that it has failed. */
+/* A machine may be off for a while after its create or start. Only its deadline says that it has failed. */
 static void mark_stalls(const struct provider_setup *setup, TALLOC_CTX *arena, const struct survey *survey,
                         struct instances *machines)
 {
@@ -81,8 +81,7 @@ static void mark_stalls(const struct provider_setup *setup, TALLOC_CTX *arena, c
 
         if (machine->state != INSTANCE_STOPPED || !record || !record->launching)
             continue;
-        if (!record->borrowed)
-            machine->state = INSTANCE_STARTING;
+        machine->state = INSTANCE_STARTING;
         machine->detail = "off";
         map_put(stalled, machine->id, machine);
         any = true;

@@ -1,8 +1,11 @@
 """Machines that are stopped and started again: a target's `instances`, and those that it parks."""
+import pytest
+
 from clouds.aws import Ec2
 from clouds.aws_catalog import G_QUOTA
 from clouds.base import on
 from clouds.gcp import Gcp
+from clouds.gcp_project import STOCK_OUT
 from clouds.paperspace import Paperspace
 from harness.waiting import until
 
@@ -37,6 +40,20 @@ def test_existing_instances_are_only_started_and_stopped_and_one_started_by_hand
     until(lambda: len(system.machines("parked")) == 3)
     assert cloud.billing() == ["bystander"] and len(cloud.calls(cloud.STOP)) == 3
     assert not cloud.calls(cloud.CREATE) and not cloud.calls(cloud.DESTROY)
+
+
+@pytest.mark.parametrize("cloud, knob, cause", [
+    (Ec2, "fail_launches", "Server.InsufficientInstanceCapacity"), (Gcp, "fail_launches", STOCK_OUT),
+    (Paperspace, "stays_off", "No GPU could be assigned.")], indirect=["cloud"])
+def test_an_instance_whose_start_is_accepted_in_vain_counts_as_stopped_again_with_the_cause(system, cloud, knob, cause):
+    setattr(cloud, knob, cause)
+    system.configure_on(cloud, target={"instances": [cloud.add_existing("trainer")]}, startup_script=None,
+                        boot_timeout="2s")
+    system.start()
+    system.submit()
+
+    until(lambda: system.events("machine.released"))
+    assert cause in system.events("machine.draining")[0] and not cloud.billing()
 
 
 @on(Ec2, Gcp, Paperspace)
