@@ -1,10 +1,12 @@
 """The daemon keeps its fleet, and its count of it, while the stand-ins of the real clouds misbehave."""
 import math
+import threading
 import time
 
 import pytest
 
 from clouds.aws import Batch, Ec2
+from clouds.aws_account import Account
 from clouds.base import on, respond
 from clouds.gcp import Gcp
 from clouds.paperspace import Paperspace, firewall_page
@@ -136,6 +138,33 @@ def test_a_spot_notice_brings_a_replacement_at_once_and_costs_the_job_no_attempt
     system.await_zero(cloud)
     assert system.database.rows("SELECT state, attempts FROM gpuscale.job(%s)", job) == [("done", 1)]
     assert len(system.events("machine.preempted")) == 1 and not system.events("machine.lost")
+
+
+@on(Ec2, Batch, Gcp, Paperspace)
+def test_calls_share_one_provider_at_once_and_renew_its_revoked_credentials(system, cloud):
+    def meet(act):
+        together.wait(60)
+        return act()
+
+    revoke = None
+    if isinstance(cloud, Gcp):
+        revoke = cloud.identity.tokens.clear
+    elif isinstance(cloud, Account):
+        revoke = cloud.expire_keys
+        system.env = {"AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{cloud.url}/container",
+                      "AWS_CONTAINER_AUTHORIZATION_TOKEN": cloud.container_token}
+    together = threading.Barrier(4, revoke)
+    cloud.inject(cloud.CREATE, meet, times=4)
+    cloud.inject(cloud.DESTROY, meet, times=4)
+    system.database.rows("CREATE TABLE demand AS SELECT 4 AS waiting, 0 AS running")
+    system.configure_on(cloud, provider={"billing_period": "0"}, demand={"type": "sql", "query": "TABLE demand"},
+                        listeners=False, startup_script="exec sleep 600", idle_grace="0")
+    system.start()
+    until(lambda: len(system.machines("ready")) == len(cloud.billing()) == 4)
+
+    system.database.rows("UPDATE demand SET waiting = 0")
+    system.await_zero(cloud)
+    assert not together.broken and not cloud.leftovers()
 
 
 def test_an_idle_fleet_makes_no_more_than_one_listing_for_each_refresh(system):

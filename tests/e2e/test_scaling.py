@@ -6,10 +6,6 @@ from harness.programs import WORKER
 from harness.waiting import until
 
 
-def await_zero(system, cloud):
-    until(lambda: not system.machines() and not cloud.billing(), what="the fleet to reach zero")
-
-
 def test_a_burst_grows_the_fleet_and_it_returns_to_zero(system, local):
     system.configure_on(local, startup_script=system.gated_script())
     system.start()
@@ -18,7 +14,7 @@ def test_a_burst_grows_the_fleet_and_it_returns_to_zero(system, local):
     assert len(local.billing()) == 3
 
     system.open_gate()
-    await_zero(system, local)
+    system.await_zero(local)
     assert [system.database.value("SELECT result FROM gpuscale.job(%s)", job) for job in jobs] == [1, 2, 3]
     assert len(system.events("machine.launched")) == len(system.events("machine.released")) == 3
     assert len(system.events("pool.online")) == len(system.events("pool.offline")) == 1
@@ -48,7 +44,7 @@ def test_a_new_machine_gets_its_whole_grace_though_its_job_was_cancelled(system,
     cloud.boot_delay = 0
     cloud.power_on(cloud.named(name))
 
-    await_zero(system, cloud)
+    system.await_zero(cloud)
     assert system.database.value("SELECT e.at - m.ready_at >= '1.5 s' FROM gpuscale.events e, gpuscale.machines m "
                                  "WHERE e.name = 'machine.draining'")
 
@@ -60,7 +56,7 @@ def test_bursts_never_take_the_fleet_past_max(system, cloud):
     for burst in range(1, 4):
         system.submit(5)
         until(lambda: system.jobs("done") == 5 * burst)
-    await_zero(system, cloud)
+    system.await_zero(cloud)
     assert cloud.most_billing == 3
 
 
@@ -120,7 +116,7 @@ def test_scale_in_never_interrupts_a_job_that_is_claimed_as_its_machine_is_picke
         time.sleep(0.05 * (job % 7))
     until(lambda: system.jobs("done") == 25)
     assert system.database.value("SELECT max(attempts) FROM gpuscale.jobs") == 1
-    await_zero(system, cloud)
+    system.await_zero(cloud)
 
 
 def test_a_draining_machine_is_kept_until_its_job_ends(system, cloud):
@@ -136,7 +132,7 @@ def test_a_draining_machine_is_kept_until_its_job_ends(system, cloud):
     assert cloud.billing()
 
     system.open_gate()
-    await_zero(system, cloud)
+    system.await_zero(cloud)
     assert system.jobs("done") == 1 and system.runs() == [1]
 
 
@@ -235,7 +231,7 @@ def test_a_sql_source_scales_a_pool_without_listeners(system, cloud):
     assert len(cloud.billing()) == 3
 
     system.database.rows("CREATE TABLE tasks (started boolean)")
-    await_zero(system, cloud)
+    system.await_zero(cloud)
 
 
 def test_what_is_older_than_the_retention_is_pruned(system, cloud):

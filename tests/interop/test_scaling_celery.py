@@ -84,29 +84,31 @@ def application(request, system, cloud):
     ("rabbitmq", False), ("rabbitmq", True), ("redis", False), ("redis", True), ("rediss", False), ("rediss", True)])
 def test_celery_goes_from_zero_to_three_to_zero_and_loses_no_task(system, cloud, application, broker, late_acks):
     app = application(broker, task_acks_late=late_acks)
-    app.configure(max=3)
+    flags = [] if late_acks else ["--prefetch-multiplier", "4"]  # Celery's default, which the recipe lowers
+    tasks = set(range(15))
+    app.configure(*flags, max=3)
     controller = system.start()
-    app.send(*range(8))
+    app.send(*tasks)
     first = app.await_running(3)
     assert sorted(first.values()) == cloud.billing()
 
-    # Two machines are taken away while they run a task, and by default hold another.
-    app.configure(max=1)
+    # Two machines are taken away while they run a task, and by default hold four more.
+    app.configure(*flags, max=1)
     assert system.reload(controller)
     until(lambda: sum("sending SIGTERM" in (system.folder / f"{name}.log").read_text() for name in first.values()) == 2)
     system.await_passes(5)
     assert len(cloud.billing()) == 3
 
     # The last task outlasts the grace, and by default the broker shows nothing of it.
-    last = max(set(range(8)) - set(first))
-    app.release(*set(range(8)) - {last})
+    last = max(tasks - set(first))
+    app.release(*tasks - {last})
     until(lambda: len(cloud.billing()) == 1 and last in dict(app.notes("begun")), timeout=120)
     system.await_passes(15)
     assert system.machines("ready") == [dict(app.notes("begun"))[last]]
 
     app.release(last)
     system.await_zero(cloud)
-    assert [number for number, _ in app.notes("finished")] == list(range(8))
+    assert [number for number, _ in app.notes("finished")] == sorted(tasks)
     assert app.notes("begun") == app.notes("finished") and len(cloud.created) == 3
 
 
