@@ -61,7 +61,7 @@ static bool time_pass(struct pg *pg, const struct config *config, struct error *
     size_t launches = plan.machines.count - snapshot.machines.count;
 
     cJSON_AddNumberToObject(times, "plan", lap_ms(&clock));
-    if (!launches && !store_commit(pg, &snapshot, &plan, &requeued, err))
+    if (!launches && !store_commit(pg, config, &snapshot, &plan, &requeued, err))
         return false;
     cJSON_AddNumberToObject(times, "commit", lap_ms(&clock));
     json_add_integer(times, "launches", (int64_t)launches);
