@@ -1,6 +1,7 @@
 #include <ctype.h>
 
 #include "common/text.h"
+#include "controller/alerts/channel.h"
 #include "controller/config/accepted.h"
 #include "controller/config/options.h"
 #include "demand/demand.h"
@@ -66,6 +67,14 @@ static void add_sources(TALLOC_CTX *arena, struct page *page)
     }
 }
 
+static void add_channels(TALLOC_CTX *arena, struct page *page)
+{
+    add_section(arena, page, "Alerts", "Each of `alerts` takes these, and those of its type.", channel_options);
+    for (size_t i = 0; i < channel_type_count; i++)
+        add_section(arena, page, arena_printf(arena, "Alert %s", channel_types[i]->name), NULL,
+                    channel_types[i]->options);
+}
+
 struct page configuration_page(TALLOC_CTX *arena)
 {
     struct page page = {
@@ -91,5 +100,6 @@ struct page configuration_page(TALLOC_CTX *arena)
     add_options(arena, &page, "", target_spec_options);
     add_providers(arena, &page);
     add_sources(arena, &page);
+    add_channels(arena, &page);
     return page;
 }
