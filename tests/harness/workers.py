@@ -72,9 +72,9 @@ class Workers:
 
     def add_machine(self, name, state="ready", pool="gpu"):
         self.queue.rows("""
-            INSERT INTO gpuscale.machines (name, pool, state, provider, spot, slots, price, borrowed, has_twin,
-                                           preempted, presumed_busy, parking, resumed, sends, tries)
-            VALUES (%s, %s, %s, 'cloud', false, 1, 0, false, false, false, false, false, false, 1, 0)""",
+            INSERT INTO gpuscale.machines (name, pool, state, provider, spot, slots, price, borrowed, quota_units,
+                                           has_twin, preempted, presumed_busy, parking, resumed, sends, tries)
+            VALUES (%s, %s, %s, 'cloud', false, 1, 0, false, 0, false, false, false, false, false, 1, 0)""",
                         name, pool, state)
 
     def drain(self):
