@@ -27,6 +27,20 @@ void *provider_open_stateless(TALLOC_CTX *owner, const struct provider_setup *se
     return copy;
 }
 
+bool machine_may_be_destroyed(const struct machine_ref *machine, struct error *err)
+{
+    return !machine->borrowed ||
+           error_set(err, ERR_INVALID, "%s was not created by gpuscale, which never destroys it", machine->name);
+}
+
+const struct error *instance_failure(TALLOC_CTX *arena, enum error_class cls, const char *text)
+{
+    struct error *failure = ARENA_NEW(arena, struct error);
+
+    error_set(failure, cls, "%s", text);
+    return failure;
+}
+
 const char *instance_state_name(enum instance_state state)
 {
     static const char *const names[] = {

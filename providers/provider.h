@@ -9,10 +9,6 @@
 #include "common/http.h"
 #include "common/option.h"
 
-#define LABEL_CLUSTER "gpuscale-cluster"
-#define LABEL_INSTALLATION "gpuscale-installation"
-#define LABEL_POOL "gpuscale-pool"
-
 /* What makes a machine ours. Both hold only lower-case letters, digits, '-' and '_'. */
 struct mark {
     const char *cluster;      /* at most 40 characters */
@@ -181,6 +177,11 @@ bool provider_is_idempotent(const struct provider *type, const void *settings);
 /* An `open` for a provider that caches nothing: its handle is a struct provider_setup. */
 void *provider_open_stateless(TALLOC_CTX *owner, const struct provider_setup *setup);
 
+/* For `destroy` to check first: a borrowed machine is never ours to destroy, whoever asks. */
+bool machine_may_be_destroyed(const struct machine_ref *machine, struct error *err);
+
+/* A value for instance.failure. */
+const struct error *instance_failure(TALLOC_CTX *arena, enum error_class cls, const char *text);
 /* "starting", "running", "stopping", "stopped" or "gone". */
 const char *instance_state_name(enum instance_state state);
 bool instance_state_parse(const char *name, enum instance_state *out);

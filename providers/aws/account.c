@@ -1,10 +1,7 @@
 #include "providers/aws/account.h"
 
-#include <stdlib.h>
-
 #include "common/clock.h"
 #include "common/number.h"
-#include "common/text.h"
 #include "providers/aws/key_cache.h"
 
 const struct option_spec aws_options[] = {
@@ -33,12 +30,4 @@ void *aws_open(TALLOC_CTX *owner, const struct provider_setup *setup)
 int64_t aws_timeout_ms(const struct aws *aws)
 {
     return aws->deadline_ms ? max_of(aws->deadline_ms - clock_monotonic_ms(), 1) : aws->timeout_ms;
-}
-
-char *aws_variable(TALLOC_CTX *arena, const char *name)
-{
-    char *value = arena_strdup(arena, text_or(getenv(name), ""));
-
-    text_flatten(value);
-    return *value ? value : NULL;
 }

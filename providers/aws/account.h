@@ -3,8 +3,6 @@
 
 #include "providers/provider.h"
 
-#define LABEL_MACHINE "gpuscale-machine"
-
 enum aws_credentials { AWS_CREDENTIALS_AUTO, AWS_CREDENTIALS_INSTANCE };
 
 struct aws_settings {
@@ -30,6 +28,3 @@ void *aws_open(TALLOC_CTX *owner, const struct provider_setup *setup);
 
 /* The time allowed for the next request or child process. */
 int64_t aws_timeout_ms(const struct aws *aws);
-
-/* An environment variable without the white space around it. NULL if it is unset or empty. */
-char *aws_variable(TALLOC_CTX *arena, const char *name);

@@ -3,8 +3,6 @@
 #include "common/text.h"
 #include "providers/aws/key_cache.h"
 
-enum { MOST_PAGES = 2000 };
-
 bool aws_call(const struct aws *aws, TALLOC_CTX *arena, const struct aws_request *request, struct aws_reply *out,
               struct error *err)
 {
@@ -22,14 +20,4 @@ bool aws_call(const struct aws *aws, TALLOC_CTX *arena, const struct aws_request
     if (!key_cache_get(aws, arena, &newer, err) || text_equal(newer.id, keys.id))
         return false;
     return wire_send(aws, arena, &newer, request, out, err);
-}
-
-bool aws_pager_advance(struct aws_pager *pager, TALLOC_CTX *arena, const char *token, struct error *err)
-{
-    if (token && !*token)
-        token = NULL;
-    if (token && (text_equal(token, pager->token) || ++pager->pages == MOST_PAGES))
-        return error_set(err, ERR_UNKNOWN_OUTCOME, "the pages of the listing do not end");
-    pager->token = arena_strdup(arena, token);
-    return true;
 }

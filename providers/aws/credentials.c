@@ -5,6 +5,7 @@
 #include "providers/aws/metadata.h"
 #include "providers/aws/profile.h"
 #include "providers/aws/sts.h"
+#include "providers/environment.h"
 
 enum { LONGEST_ROLE_CHAIN = 5 };
 
@@ -21,9 +22,9 @@ static bool credit(const char *source, bool found, struct aws_keys *keys, struct
 static bool from_environment(TALLOC_CTX *arena, struct aws_keys *out, struct error *err)
 {
     *out = (struct aws_keys){
-        .id = aws_variable(arena, "AWS_ACCESS_KEY_ID"),
-        .secret = aws_variable(arena, "AWS_SECRET_ACCESS_KEY"),
-        .token = aws_variable(arena, "AWS_SESSION_TOKEN"),
+        .id = environment_get(arena, "AWS_ACCESS_KEY_ID"),
+        .secret = environment_get(arena, "AWS_SECRET_ACCESS_KEY"),
+        .token = environment_get(arena, "AWS_SESSION_TOKEN"),
     };
     return credit("the environment", keys_complete(out, NULL, err), out, err);
 }
@@ -32,8 +33,8 @@ static bool from_web_identity(const struct aws *aws, TALLOC_CTX *arena, const ch
                               struct error *err)
 {
     const struct aws_role role = {
-        .arn = aws_variable(arena, "AWS_ROLE_ARN"),
-        .session_name = aws_variable(arena, "AWS_ROLE_SESSION_NAME"),
+        .arn = environment_get(arena, "AWS_ROLE_ARN"),
+        .session_name = environment_get(arena, "AWS_ROLE_SESSION_NAME"),
     };
 
     if (!role.arn)
@@ -150,13 +151,13 @@ static bool from_profile(const struct aws *aws, TALLOC_CTX *arena, const struct 
 bool credentials_find(const struct aws *aws, TALLOC_CTX *arena, struct aws_keys *out, struct error *err)
 {
     const struct aws_settings *settings = aws->settings;
-    const char *named = text_or(settings->profile, aws_variable(arena, "AWS_PROFILE"));
-    const char *token_file = settings->profile ? NULL : aws_variable(arena, "AWS_WEB_IDENTITY_TOKEN_FILE");
+    const char *named = text_or(settings->profile, environment_get(arena, "AWS_PROFILE"));
+    const char *token_file = settings->profile ? NULL : environment_get(arena, "AWS_WEB_IDENTITY_TOKEN_FILE");
     struct profile profile;
 
     if (!settings->profile && settings->credentials == AWS_CREDENTIALS_INSTANCE)
         return from_instance(aws, arena, out, err);
-    if (!settings->profile && aws_variable(arena, "AWS_ACCESS_KEY_ID"))
+    if (!settings->profile && environment_get(arena, "AWS_ACCESS_KEY_ID"))
         return from_environment(arena, out, err);
     if (!profile_read(arena, text_or(named, "default"), &profile, err))
         return error_wrap(err, "looking for credentials");

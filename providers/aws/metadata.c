@@ -3,8 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "common/secret.h"
 #include "common/text.h"
+#include "providers/environment.h"
 
 static char *fetch(const struct aws *aws, TALLOC_CTX *arena, struct http_request *request, struct error *err)
 {
@@ -31,11 +31,11 @@ static bool fetch_keys(const struct aws *aws, TALLOC_CTX *arena, struct http_req
 
 const char *metadata_container_url(TALLOC_CTX *arena)
 {
-    const char *path = aws_variable(arena, "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+    const char *path = environment_get(arena, "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
 
     if (path)
         return arena_printf(arena, "http://169.254.170.2%s", path);
-    return aws_variable(arena, "AWS_CONTAINER_CREDENTIALS_FULL_URI");
+    return environment_get(arena, "AWS_CONTAINER_CREDENTIALS_FULL_URI");
 }
 
 /* Keys may travel in the clear only within this host. */
@@ -60,13 +60,13 @@ static bool is_private(const char *url)
 bool metadata_container_keys(const struct aws *aws, TALLOC_CTX *arena, struct aws_keys *out, struct error *err)
 {
     struct http_request request = { .url = metadata_container_url(arena) };
-    const char *token_file = aws_variable(arena, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
-    const char *token = aws_variable(arena, "AWS_CONTAINER_AUTHORIZATION_TOKEN");
+    const char *token_file = environment_get(arena, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+    const char *token = environment_get(arena, "AWS_CONTAINER_AUTHORIZATION_TOKEN");
 
     if (!request.url || !is_private(request.url))
         return error_set(err, ERR_DENIED, "AWS_CONTAINER_CREDENTIALS_FULL_URI must be https, or name this host");
     if (token_file) {
-        token = secret_read(arena, (struct secret){ arena_printf(arena, "file:%s", token_file) }, err);
+        token = environment_token(arena, token_file, err);
         if (!token)
             return false;
     }
@@ -77,7 +77,8 @@ bool metadata_container_keys(const struct aws *aws, TALLOC_CTX *arena, struct aw
 
 static const char *instance_url(TALLOC_CTX *arena, const char *path)
 {
-    const char *service = text_or(aws_variable(arena, "AWS_EC2_METADATA_SERVICE_ENDPOINT"), "http://169.254.169.254");
+    const char *service =
+        text_or(environment_get(arena, "AWS_EC2_METADATA_SERVICE_ENDPOINT"), "http://169.254.169.254");
 
     return arena_printf(arena, "%s%slatest/%s", service, service[strlen(service) - 1] == '/' ? "" : "/", path);
 }
@@ -87,7 +88,7 @@ bool metadata_instance_keys(const struct aws *aws, TALLOC_CTX *arena, struct aws
     struct http_request session = { .method = "PUT", .url = instance_url(arena, "api/token"), .body = "" };
     struct http_request request = { .url = instance_url(arena, "meta-data/iam/security-credentials/") };
 
-    if (strcasecmp(text_or(aws_variable(arena, "AWS_EC2_METADATA_DISABLED"), ""), "true") == 0)
+    if (strcasecmp(text_or(environment_get(arena, "AWS_EC2_METADATA_DISABLED"), ""), "true") == 0)
         return error_set(err, ERR_DENIED, "AWS_EC2_METADATA_DISABLED is set");
     http_add_header(arena, &session, "X-aws-ec2-metadata-token-ttl-seconds", "300");
 

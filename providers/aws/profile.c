@@ -1,12 +1,11 @@
 #include "providers/aws/profile.h"
 
 #include <ctype.h>
-#include <pwd.h>
 #include <string.h>
 
 #include "common/file.h"
 #include "common/text.h"
-#include "providers/aws/account.h"
+#include "providers/environment.h"
 
 static char *trim(char *text)
 {
@@ -44,26 +43,13 @@ static void parse(char *text, const char *prefix, struct profile *profile)
     }
 }
 
-/* A system service often has no HOME. */
-static const char *home_folder(TALLOC_CTX *arena)
-{
-    const char *home = aws_variable(arena, "HOME");
-    char strings[4096];
-    struct passwd entry;
-    struct passwd *found = NULL;
-
-    if (!home)
-        getpwuid_r(getuid(), &entry, strings, sizeof strings, &found);
-    return found ? arena_strdup(arena, found->pw_dir) : text_or(home, "");
-}
-
 static bool read_file(TALLOC_CTX *arena, const char *variable, const char *usual_path, const char *prefix,
                       struct profile *profile, struct error *err)
 {
-    const char *path = text_or(aws_variable(arena, variable), usual_path);
+    const char *path = text_or(environment_get(arena, variable), usual_path);
 
     if (text_after(path, "~/"))
-        path = arena_printf(arena, "%s%s", home_folder(arena), path + 1);
+        path = arena_printf(arena, "%s%s", environment_home(arena), path + 1);
 
     char *text = text_equal(path, "/dev/null") ? arena_strdup(arena, "") : file_read(arena, path, MIB(1), err);
 

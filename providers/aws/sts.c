@@ -1,8 +1,8 @@
 #include "providers/aws/sts.h"
 
-#include "common/secret.h"
 #include "common/text.h"
 #include "providers/aws/wire.h"
+#include "providers/environment.h"
 
 static const struct aws_service sts = {
     .name = "sts",
@@ -53,7 +53,7 @@ bool sts_assume_role(const struct aws *aws, TALLOC_CTX *arena, const struct aws_
 bool sts_assume_role_with_web_identity(const struct aws *aws, TALLOC_CTX *arena, const struct aws_role *role,
                                        const char *token_file, struct aws_keys *out, struct error *err)
 {
-    const char *token = secret_read(arena, (struct secret){ arena_printf(arena, "file:%s", token_file) }, err);
+    const char *token = environment_token(arena, token_file, err);
     char *form = role_form(arena, role);
 
     if (!token)

@@ -6,14 +6,15 @@
 #include "common/number.h"
 #include "common/text.h"
 #include "providers/aws/refusal.h"
+#include "providers/environment.h"
 
 enum { LONGEST_MESSAGE = 300 };
 
 static char *endpoint_of(const struct aws *aws, TALLOC_CTX *arena, const struct aws_service *service)
 {
     const char *region = aws->settings->region;
-    const char *url = text_or(aws->endpoint, text_or(aws_variable(arena, service->endpoint_variable),
-                                                     aws_variable(arena, "AWS_ENDPOINT_URL")));
+    const char *url = text_or(aws->endpoint, text_or(environment_get(arena, service->endpoint_variable),
+                                                     environment_get(arena, "AWS_ENDPOINT_URL")));
 
     if (url)
         return arena_strndup(arena, url, strlen(url) - (url[strlen(url) - 1] == '/'));

@@ -2,6 +2,7 @@
 #include "common/json.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "providers/labels.h"
 #include "providers/provider.h"
 #include "providers/survey.h"
 
@@ -128,7 +129,6 @@ static bool exec_list(void *cloud, TALLOC_CTX *arena, const struct survey *surve
     const cJSON *machine;
 
     cJSON_ArrayForEach(machine, machines) {
-        const cJSON *labels = json_member(machine, "labels");
         struct instance instance;
 
         if (!read_machine(machine, &instance, err))
@@ -139,9 +139,7 @@ static bool exec_list(void *cloud, TALLOC_CTX *arena, const struct survey *surve
         if (spelling) {
             instance.name = spelling;
             *ARRAY_PUSH(arena, out) = instance;
-        } else if (text_equal(json_string(labels, LABEL_CLUSTER), survey->mark.cluster)) {
-            instance.installation = text_or(json_string(labels, LABEL_INSTALLATION), "");
-            instance.pool = json_string(labels, LABEL_POOL);
+        } else if (labels_read(arena, json_member(machine, "labels"), survey->mark.cluster, &instance)) {
             *ARRAY_PUSH(arena, out) = instance;
         } else if (map_get(known, instance.name)) { /* left out, it would look gone while it costs money */
             return error_set(err, ERR_UNKNOWN_OUTCOME, "machine %s is listed without the labels that create gave it",
@@ -156,11 +154,8 @@ static bool exec_create(void *cloud, TALLOC_CTX *arena, const struct create_requ
 {
     const struct exec_target *target = request->target->settings;
     cJSON *input = json_object_new(arena);
-    cJSON *labels = cJSON_AddObjectToObject(input, "labels");
 
-    json_add_string(labels, LABEL_CLUSTER, request->mark.cluster);
-    json_add_string(labels, LABEL_INSTALLATION, request->mark.installation);
-    json_add_string(labels, LABEL_POOL, request->pool);
+    labels_write(cJSON_AddObjectToObject(input, "labels"), request);
     json_add_string(input, "name", request->name);
     json_add_string(input, "machine_type", request->target->machine_type);
     cJSON_AddBoolToObject(input, "spot", request->target->spot);
@@ -188,7 +183,7 @@ static bool act_on(void *cloud, TALLOC_CTX *arena, const char *verb, const struc
 
 static bool exec_destroy(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err)
 {
-    return act_on(cloud, arena, "destroy", machine, err);
+    return machine_may_be_destroyed(machine, err) && act_on(cloud, arena, "destroy", machine, err);
 }
 
 static bool exec_start(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err)

@@ -5,6 +5,7 @@
 
 #include "common/file.h"
 #include "common/text.h"
+#include "providers/labels.h"
 
 #define SCRIPT_LIMIT KIB(256)
 
@@ -43,13 +44,6 @@ static cJSON *inherit_object(const struct draft *draft, const char *key)
 
     cJSON_AddItemToObject(draft->body, key, copy);
     return copy;
-}
-
-static void add_mark(const struct draft *draft, cJSON *labels)
-{
-    set_string(labels, LABEL_CLUSTER, draft->request->mark.cluster);
-    set_string(labels, LABEL_INSTALLATION, draft->request->mark.installation);
-    set_string(labels, LABEL_POOL, draft->request->pool);
 }
 
 static void add_startup_script(const struct draft *draft)
@@ -115,7 +109,7 @@ static void add_boot_disk(const struct draft *draft)
     set_zonal(draft, parameters, "diskType", "diskTypes", text_or(draft->target->disk_type, "pd-balanced"));
     if (draft->target->disk_size_gb)
         set_string(parameters, "diskSizeGb", arena_printf(draft->arena, "%d", (int)draft->target->disk_size_gb));
-    add_mark(draft, cJSON_AddObjectToObject(parameters, "labels"));
+    labels_write(cJSON_AddObjectToObject(parameters, "labels"), draft->request);
 }
 
 static void add_network(const struct draft *draft)
@@ -130,7 +124,7 @@ static void add_network(const struct draft *draft)
         set_string(interface, "subnetwork", subnet);
     else
         set_string(interface, "subnetwork", arena_printf(draft->arena, "regions/%s/subnetworks/%s", region, subnet));
-    if (!draft->target->private_only)
+    if (draft->target->public_ip)
         set_string(json_append_object(cJSON_AddArrayToObject(interface, "accessConfigs")), "type", "ONE_TO_ONE_NAT");
 }
 
@@ -153,7 +147,7 @@ cJSON *gcp_create_body(TALLOC_CTX *arena, const struct create_request *request, 
     }
     set_string(draft.body, "name", request->name);
     set_zonal(&draft, draft.body, "machineType", "machineTypes", blueprint->machine_type);
-    add_mark(&draft, inherit_object(&draft, "labels"));
+    labels_write(inherit_object(&draft, "labels"), request);
     add_scheduling(&draft);
     if (request->startup_script)
         add_startup_script(&draft);

@@ -1,14 +1,12 @@
 #include "providers/gcp/credentials.h"
 
-#include <stdlib.h>
-
 #include "common/clock.h"
 #include "common/duration.h"
 #include "common/file.h"
 #include "common/json.h"
 #include "common/number.h"
-#include "common/secret.h"
 #include "common/text.h"
+#include "providers/environment.h"
 #include "providers/gcp/jwt.h"
 
 #define TOKEN_URL "https://oauth2.googleapis.com/token"
@@ -137,7 +135,7 @@ static const char *read_subject(const struct login *login, const cJSON *source)
     const cJSON *header;
 
     if (path)
-        return secret_read(login->arena, (struct secret){ arena_printf(login->arena, "file:%s", path) }, login->err);
+        return environment_token(login->arena, path, login->err);
     if (!request.url || json_member(source, "environment_id")) {
         error_set(login->err, ERR_DENIED, "only a credential_source with a file or a url of its own is supported");
         return NULL;
@@ -195,16 +193,9 @@ static bool as_external_account(const struct login *login)
            (!impersonation_url || impersonate(login, impersonation_url));
 }
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-
-    return value && *value ? value : NULL;
-}
-
 static bool as_instance(const struct login *login)
 {
-    const char *host = text_or(variable("GCE_METADATA_HOST"), "metadata.google.internal");
+    const char *host = text_or(environment_get(login->arena, "GCE_METADATA_HOST"), "metadata.google.internal");
     struct http_request request = {
         .url = arena_printf(login->arena, "http://%s/computeMetadata/v1/instance/service-accounts/default/token", host),
         .no_proxy = true,
@@ -232,11 +223,11 @@ static bool as_file_says(const struct login *login)
 
 static const char *default_path(TALLOC_CTX *arena)
 {
-    const char *gcloud = arena_printf(arena, "%s/.config/gcloud", text_or(variable("HOME"), ""));
+    const char *gcloud = text_or(environment_get(arena, "CLOUDSDK_CONFIG"),
+                                 arena_printf(arena, "%s/.config/gcloud", environment_home(arena)));
 
-    return text_or(
-        variable("GOOGLE_APPLICATION_CREDENTIALS"),
-        arena_printf(arena, "%s/application_default_credentials.json", text_or(variable("CLOUDSDK_CONFIG"), gcloud)));
+    return text_or(environment_get(arena, "GOOGLE_APPLICATION_CREDENTIALS"),
+                   arena_printf(arena, "%s/application_default_credentials.json", gcloud));
 }
 
 static bool from_file(struct login *login, const char *path)

@@ -4,6 +4,7 @@
 #include "providers/gcp/list.h"
 #include "providers/gcp/quotas.h"
 #include "providers/gcp/rehearse.h"
+#include "providers/labels.h"
 
 static bool insert(struct gcp *gcp, TALLOC_CTX *arena, const struct create_request *request,
                    const struct gcp_blueprint *blueprint, const cJSON *body, struct error *err)
@@ -22,12 +23,12 @@ static bool created_before(struct gcp *gcp, TALLOC_CTX *arena, const struct crea
 {
     struct error reading;
     const cJSON *resource = gcp_instance_get(gcp, arena, request->place, request->name, &reading);
-    const cJSON *labels = json_member(resource, "labels");
+    struct instance found;
 
     if (!resource && reading.cls != ERR_NOT_FOUND)
         err->cls = ERR_UNKNOWN_OUTCOME;
-    return text_equal(json_string(labels, LABEL_CLUSTER), request->mark.cluster) &&
-           text_equal(json_string(labels, LABEL_INSTALLATION), request->mark.installation);
+    return labels_read(arena, json_member(resource, "labels"), request->mark.cluster, &found) &&
+           text_equal(found.installation, request->mark.installation);
 }
 
 static bool gcp_create(void *cloud, TALLOC_CTX *arena, const struct create_request *request, const char **out_id,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "providers/labels.h"
 
 const char *gcp_instance_id(TALLOC_CTX *arena, const char *zone, const char *name)
 {
@@ -56,7 +57,6 @@ bool gcp_instance_read(TALLOC_CTX *arena, const char *cluster, const char *zone,
 {
     const char *name = json_string(resource, "name");
     const char *status = json_string(resource, "status");
-    const cJSON *labels = json_member(resource, "labels");
 
     if (!name || !status)
         return error_set(err, ERR_UNREACHABLE, "an instance in the reply has no name or no status");
@@ -64,15 +64,13 @@ bool gcp_instance_read(TALLOC_CTX *arena, const char *cluster, const char *zone,
         .id = gcp_instance_id(arena, zone, name),
         .name = arena_strdup(arena, name),
         .state = state_of(status),
-        .pool = arena_strdup(arena, json_string(labels, LABEL_POOL)),
         .machine_type = arena_strdup(arena, gcp_basename(json_string(resource, "machineType"))),
         .place = arena_strdup(arena, zone),
         .address = arena_strdup(arena, address_of(resource)),
         .spot = gcp_is_spot(resource),
         .detail = arena_strdup(arena, text_or(json_string(resource, "statusMessage"), status)),
     };
-    if (text_equal(json_string(labels, LABEL_CLUSTER), cluster))
-        out->installation = arena_strdup(arena, text_or(json_string(labels, LABEL_INSTALLATION), ""));
+    labels_read(arena, json_member(resource, "labels"), cluster, out);
     return true;
 }
 

@@ -5,6 +5,7 @@
 #include "providers/gcp/history.h"
 #include "providers/gcp/instance.h"
 #include "providers/gcp/search.h"
+#include "providers/labels.h"
 
 struct listing {
     struct gcp *gcp;

@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "providers/pager.h"
 
-enum { MOST_PAGES = 5000, NAMES_PER_FILTER = 50 };
+enum { NAMES_PER_FILTER = 50 };
 
 static bool malformed(struct error *err)
 {
@@ -74,7 +75,7 @@ static char *page_path(const struct gcp *gcp, TALLOC_CTX *arena, const struct gc
     http_add_field(&query, "fields",
                    arena_printf(arena, "kind,nextPageToken,warning,unreachables,items/*/warning/code,items/*/%s(%s)",
                                 search->collection, search->fields));
-    if (*token)
+    if (token)
         http_add_field(&query, "pageToken", token);
     return arena_printf(arena, "%s/aggregated/%s?%s", gcp->project, search->collection, query);
 }
@@ -82,24 +83,18 @@ static char *page_path(const struct gcp *gcp, TALLOC_CTX *arena, const struct gc
 bool gcp_search(struct gcp *gcp, const struct gcp_search *search, const char *filter, struct error *err)
 {
     SCOPED(arena) TALLOC_CTX *tokens = arena_new(NULL);
-    const char *token = "";
+    struct pager pager = { 0 };
 
-    for (int pages = 0; pages < MOST_PAGES; pages++) {
+    do {
         SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
-        const cJSON *page = gcp_get(gcp, scratch, page_path(gcp, scratch, search, filter, token), search->kind, err);
+        const char *path = page_path(gcp, scratch, search, filter, pager.token);
+        const cJSON *page = gcp_get(gcp, scratch, path, search->kind, err);
 
-        if (!page || !visit_page(search, page, err))
+        if (!page || !visit_page(search, page, err) ||
+            !pager_advance(&pager, tokens, json_string(page, "nextPageToken"), err))
             return error_wrap(err, "listing %s", search->collection);
-
-        const char *next = text_or(json_string(page, "nextPageToken"), "");
-
-        if (!*next)
-            return true;
-        if (text_equal(next, token))
-            break;
-        token = arena_strdup(tokens, next);
-    }
-    return error_set(err, ERR_UNREACHABLE, "listing %s: the pages do not end", search->collection);
+    } while (pager.token);
+    return true;
 }
 
 bool gcp_search_names(struct gcp *gcp, const struct gcp_search *search, const char *field, const char *prefix,

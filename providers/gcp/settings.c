@@ -14,8 +14,9 @@
 const struct option_spec gcp_options[] = {
     { OPTION_FIELD(struct gcp_settings, project), .scope = true, .type = OPTION_STRING, .required = true,
       .doc = "The ID of the project that the machines run in." },
-    { OPTION_FIELD(struct gcp_settings, credentials), OPTION_CHOICES("default", "instance"), .fallback = "default",
-      .doc = "With \"instance\", act as the service account of the VM that gpuscale runs on." },
+    { OPTION_FIELD(struct gcp_settings, credentials), OPTION_CHOICES("auto", "instance"), .fallback = "auto",
+      .doc = "\"auto\" reads `credentials_file`. \"instance\" uses the service account of the VM that gpuscale runs "
+             "on." },
     { OPTION_FIELD(struct gcp_settings, credentials_file), .type = OPTION_PATH,
       .doc = "A service account, user or external account file. By default, the one that "
              "GOOGLE_APPLICATION_CREDENTIALS names, or else gcloud's application default credentials." },
@@ -44,8 +45,8 @@ const struct option_spec gcp_target_options[] = {
     { OPTION_FIELD(struct gcp_target, subnet), .type = OPTION_STRING,
       .doc = "With `image`: the name of a subnet in each zone's region, or \"projects/P/regions/R/subnetworks/NAME\". "
              "Without it, machines join the network \"default\"." },
-    { OPTION_FIELD(struct gcp_target, private_only), .type = OPTION_BOOL, .fallback = "false",
-      .doc = "With `image`: give machines no external address." },
+    { OPTION_FIELD(struct gcp_target, public_ip), .type = OPTION_BOOL, .fallback = "true",
+      .doc = "With `image`: whether machines get a public address." },
     { OPTION_FIELD(struct gcp_target, service_account), .type = OPTION_STRING,
       .doc = "With `image`: the email address of the service account that machines act as. They have none by "
              "default." },
@@ -112,10 +113,10 @@ bool gcp_check_target(const void *provider_settings, const struct target_spec *s
         return error_set(err, ERR_INVALID, "a gcp target needs exactly one of template, image and instances");
     if (target->image && !spec->machine_type)
         return error_set(err, ERR_INVALID, "a target with an image needs a machine_type");
-    if (!target->image && (target->disk_type || target->disk_size_gb || target->subnet || target->private_only ||
-                           target->service_account))
+    if (!target->image &&
+        (target->disk_type || target->disk_size_gb || target->subnet || !target->public_ip || target->service_account))
         return error_set(err, ERR_INVALID,
-                         "disk_type, disk_size_gb, subnet, private_only and service_account go with image: "
+                         "disk_type, disk_size_gb, subnet, public_ip and service_account go with image: "
                          "a template or an existing instance has its own");
     if (!target->accelerator && target->accelerator_count > 1)
         return error_set(err, ERR_INVALID, "accelerator_count needs an accelerator");

@@ -2,7 +2,7 @@
 
 #include "providers/provider.h"
 
-enum gcp_credentials { GCP_CREDENTIALS_DEFAULT, GCP_CREDENTIALS_INSTANCE };
+enum gcp_credentials { GCP_CREDENTIALS_AUTO, GCP_CREDENTIALS_INSTANCE };
 
 struct gcp_settings {
     const char *project;
@@ -21,7 +21,7 @@ struct gcp_target {
     const char *disk_type;
     int64_t disk_size_gb;
     const char *subnet;
-    bool private_only;
+    bool public_ip;
     const char *service_account;
 };
 

@@ -6,7 +6,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "common/clock.h"
@@ -16,6 +15,7 @@
 #include "common/text.h"
 #include "providers/local/keeper.h"
 #include "providers/local/record.h"
+#include "providers/script.h"
 #include "providers/survey.h"
 
 #define FOLDER_RETENTION_MS DAYS(1)
@@ -135,21 +135,6 @@ static bool local_list(void *cloud, TALLOC_CTX *arena, const struct survey *surv
     return true;
 }
 
-/* Reads the #! line as the kernel would, so that the folder may be on a file system mounted noexec. */
-static struct strings script_command(TALLOC_CTX *arena, const char *script, const char *path)
-{
-    const char *line = text_or(text_after(script, "#!"), "/bin/sh");
-    char *interpreter = arena_strndup(arena, line, strcspn(line, "\n"));
-    struct strings command = { 0 };
-
-    text_flatten(interpreter);
-    *ARRAY_PUSH(arena, &command) = strsep(&interpreter, " ");
-    if (interpreter)
-        *ARRAY_PUSH(arena, &command) = interpreter;
-    *ARRAY_PUSH(arena, &command) = path;
-    return command;
-}
-
 static struct strings environment_of(const struct provider_setup *setup, TALLOC_CTX *arena,
                                      const struct create_request *request)
 {
@@ -201,7 +186,9 @@ static bool local_create(void *cloud, TALLOC_CTX *arena, const struct create_req
 
         if (!file_write(path, request->startup_script, err))
             return false;
-        keeper.command = script_command(arena, request->startup_script, path);
+        /* Not run directly, so that the folder may be on a file system mounted noexec. */
+        keeper.command = script_interpreter(arena, request->startup_script);
+        *ARRAY_PUSH(arena, &keeper.command) = path;
     }
     return keeper_start(arena, &keeper, setup->timeout_ms, err);
 }

@@ -76,12 +76,8 @@ bool record_read(TALLOC_CTX *arena, const char *folder, struct instance *out, st
     out->installation = json_string(record, "installation");
     out->pool = json_string(record, "pool");
     out->detail = json_string(record, "detail");
-    if (json_string(record, "failure")) {
-        struct error *failure = ARENA_NEW(arena, struct error);
-
-        error_set(failure, ERR_INVALID, "%s", json_string(record, "failure"));
-        out->failure = failure;
-    }
+    if (json_string(record, "failure"))
+        out->failure = instance_failure(arena, ERR_INVALID, json_string(record, "failure"));
     return (out->installation && instance_state_parse(json_string(record, "state"), &out->state)) ||
            error_set(err, ERR_UNKNOWN_OUTCOME, "%s is damaged", path);
 }

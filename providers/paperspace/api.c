@@ -4,11 +4,11 @@
 
 #include "common/map.h"
 #include "common/text.h"
+#include "providers/pager.h"
 #include "providers/paperspace/settings.h"
 
 #define API_URL "https://api.paperspace.com/v1"
 #define LARGEST_PAGE "120"
-enum { MOST_PAGES = 1000 };
 
 static enum error_class class_of(long status)
 {
@@ -108,19 +108,18 @@ bool paperspace_collect(const struct provider_setup *setup, TALLOC_CTX *arena, c
                         struct paperspace_items *out, struct error *err)
 {
     struct map *seen = map_new(arena, 0);
-    const char *after = NULL;
+    struct pager pager = { 0 };
 
-    for (int pages = 0; pages < MOST_PAGES; pages++) {
+    do {
         /* Oldest first, so that what is made meanwhile moves nothing. */
         char *path = arena_printf(arena, "/%s?limit=" LARGEST_PAGE "&order=asc", collection);
 
         if (name)
             http_add_field(&path, "name", name);
-        if (after)
-            http_add_field(&path, "after", after);
+        if (pager.token)
+            http_add_field(&path, "after", pager.token);
 
         const cJSON *page = paperspace_call(setup, arena, "GET", path, NULL, err);
-        const char *next = json_string(page, "nextPage");
 
         if (!page)
             return false;
@@ -128,9 +127,8 @@ bool paperspace_collect(const struct provider_setup *setup, TALLOC_CTX *arena, c
             return error_set(err, ERR_UNKNOWN_OUTCOME, "GET /%s: the reply is not a page of items", collection);
         if (cJSON_IsFalse(json_member(page, "hasMore")))
             return true;
-        if (!next || text_equal(next, after))
-            break;
-        after = next;
-    }
-    return error_set(err, ERR_UNKNOWN_OUTCOME, "GET /%s: the pages do not lead to a last one", collection);
+        if (!pager_advance(&pager, arena, json_string(page, "nextPage"), err))
+            return error_wrap(err, "GET /%s", collection);
+    } while (pager.token);
+    return error_set(err, ERR_UNKNOWN_OUTCOME, "GET /%s: a page says that more follow, and not where", collection);
 }

@@ -22,7 +22,7 @@ static cJSON *describe_machine(TALLOC_CTX *arena, const char *name, const struct
     json_add_string(body, "templateId", target->template);
     json_add_string(body, "region", request->place);
     json_add_integer(body, "diskSize", target->disk_size_gb);
-    json_add_string(body, "publicIpType", target->public_ip == PUBLIC_IP_NONE ? "none" : "dynamic");
+    json_add_string(body, "publicIpType", target->public_ip ? "dynamic" : "none");
     cJSON_AddTrueToObject(body, "startOnCreate");
     cJSON_AddFalseToObject(body, "emailPassword");
     cJSON_AddFalseToObject(body, "autoShutdownEnabled"); /* it could take a busy worker for idle */
@@ -86,6 +86,8 @@ static bool paperspace_destroy(void *cloud, TALLOC_CTX *arena, const struct mach
     struct paperspace_items machines = { 0 };
     struct instance listed;
 
+    if (!machine_may_be_destroyed(machine, err))
+        return false;
     if (machine->id)
         return delete_machine(setup, arena, machine->id, err);
     if (!paperspace_collect(setup, arena, "machines", NULL, &machines, err))

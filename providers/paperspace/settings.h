@@ -8,14 +8,12 @@ struct paperspace_settings {
     const char *no_capacity_text;
 };
 
-enum public_ip { PUBLIC_IP_DYNAMIC, PUBLIC_IP_NONE };
-
 struct paperspace_target {
     const char *template;
     struct strings regions;
     int64_t disk_size_gb;
     const char *network;
-    enum public_ip public_ip;
+    bool public_ip;
     bool nvlink;
 };
 

@@ -63,7 +63,7 @@ def test_the_options_of_an_image_target_shape_the_machine(cloud, processes):
     account = "worker@acme-ml.iam.gserviceaccount.com"
     gcp = cloud.driver(processes, cloud.target(
         machine_type="n1-standard-8", accelerator="nvidia-tesla-t4", accelerator_count=2, image="family/worker",
-        disk_type="pd-ssd", disk_size_gb=200, subnet="workers", private_only=True, service_account=account))
+        disk_type="pd-ssd", disk_size_gb=200, subnet="workers", public_ip=False, service_account=account))
 
     gcp.create("gpu-a", startup_script=": \"é\" '\\n'\n")
 

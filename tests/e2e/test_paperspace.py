@@ -35,7 +35,7 @@ def page(**members):
 
 
 def test_a_machine_is_ordered_with_nothing_that_would_outlive_or_interrupt_it(cloud, drive):
-    driver = drive(machine_type="A100-80Gx8", disk_size_gb=250, network="n1", public_ip="none", nvlink=True)
+    driver = drive(machine_type="A100-80Gx8", disk_size_gb=250, network="n1", public_ip=False, nvlink=True)
     driver.create("gpu-a", startup_script="true")
 
     [script] = cloud.scripts.values()
@@ -283,8 +283,7 @@ def test_a_rehearsal_finds_a_long_script_and_an_unpaid_bill(cloud, drive):
     ({"spot": True}, "no spot machines"),
     ({"template": None}, "needs machine_type, template and regions"),
     ({"regions": "East Coast (NY2)"}, 'such as "ny2"'),
-    ({"regions": ["ny2", "ca1"], "network": "n1"}, "a network belongs to one region"),
-    ({"public_ip": "static"}, "dynamic or none")])
+    ({"regions": ["ny2", "ca1"], "network": "n1"}, "a network belongs to one region")])
 def test_a_target_that_cannot_work_is_refused_offline(drive, target, problem):
     process = drive(**target).process
     assert process.wait() == 1 and problem in process.output()

@@ -2,9 +2,10 @@
 #include <string.h>
 
 #include "common/file.h"
-#include "common/text.h"
 #include "providers/aws/batch/api.h"
 #include "providers/aws/batch/batch.h"
+#include "providers/labels.h"
+#include "providers/script.h"
 
 /* ECS's limit. Batch accepts more, and fails the job only once it has bought an instance for it. */
 #define OVERRIDES_LIMIT KIB(8)
@@ -17,9 +18,7 @@ char *batch_name_prefix(TALLOC_CTX *arena, const struct mark *mark)
 static void add_tags(cJSON *tags, const struct create_request *request)
 {
     json_add_string(tags, LABEL_MACHINE, request->name);
-    json_add_string(tags, LABEL_POOL, request->pool);
-    json_add_string(tags, LABEL_CLUSTER, request->mark.cluster);
-    json_add_string(tags, LABEL_INSTALLATION, request->mark.installation);
+    labels_write(tags, request);
 }
 
 static void add_variable(cJSON *environment, const char *name, const char *value)
@@ -33,12 +32,10 @@ static void add_variable(cJSON *environment, const char *name, const char *value
 /* There is no file to run, so the interpreter that the script's first line names gets it as an argument. */
 static void add_command(TALLOC_CTX *arena, cJSON *command, const char *script)
 {
-    const char *line = text_or(text_after(script, "#!"), "/bin/sh");
-    char *interpreter = arena_strndup(arena, line, strcspn(line, "\n"));
+    struct strings interpreter = script_interpreter(arena, script);
 
-    text_flatten(interpreter);
-    for (const char *word; (word = strsep(&interpreter, " "));)
-        cJSON_AddItemToArray(command, cJSON_CreateString(word));
+    ARRAY_EACH(word, &interpreter)
+        cJSON_AddItemToArray(command, cJSON_CreateString(*word));
     cJSON_AddItemToArray(command, cJSON_CreateString("-c"));
     cJSON_AddItemToArray(command, cJSON_CreateString(script));
 }

@@ -7,6 +7,8 @@
 #include "common/text.h"
 #include "providers/aws/batch/api.h"
 #include "providers/aws/batch/batch.h"
+#include "providers/labels.h"
+#include "providers/pager.h"
 
 enum { IDS_PER_CALL = 100 };
 
@@ -57,7 +59,7 @@ static bool note_summaries(struct listing *listing, const cJSON *summaries, stru
 
 static bool find_jobs(struct listing *listing, const char *queue, const char *status, struct error *err)
 {
-    struct aws_pager pager = { 0 };
+    struct pager pager = { 0 };
 
     do {
         SCOPED(arena) TALLOC_CTX *page = arena_new(NULL);
@@ -71,7 +73,7 @@ static bool find_jobs(struct listing *listing, const char *queue, const char *st
         const cJSON *reply = batch_call(listing->aws, page, "ListJobs", request, "jobSummaryList", err);
 
         if (!reply || !note_summaries(listing, json_array(reply, "jobSummaryList"), err) ||
-            !aws_pager_advance(&pager, listing->arena, json_string(reply, "nextToken"), err))
+            !pager_advance(&pager, listing->arena, json_string(reply, "nextToken"), err))
             return error_wrap(err, "job queue %s", queue);
     } while (pager.token);
     return true;
@@ -94,12 +96,9 @@ static void read_reason(TALLOC_CTX *arena, const cJSON *job, struct instance *in
 
     instance->detail = arena_strdup(arena, text_or(json_string(json_member(job, "container"), "reason"), reason));
     instance->preempted = failed && text_after(reason, "Host EC2");
-    if (failed && !instance->preempted && !json_member(job, "startedAt")) {
-        struct error *failure = ARENA_NEW(arena, struct error);
-
-        error_set(failure, text_after(reason, "CAPACITY") ? ERR_NO_CAPACITY : ERR_INVALID, "%s", instance->detail);
-        instance->failure = failure;
-    }
+    if (failed && !instance->preempted && !json_member(job, "startedAt"))
+        instance->failure =
+            instance_failure(arena, text_after(reason, "CAPACITY") ? ERR_NO_CAPACITY : ERR_INVALID, instance->detail);
 }
 
 /* From "arn:aws:batch:us-east-1:123456789012:job-queue/gpu". */
@@ -117,22 +116,19 @@ static bool add_job(const struct listing *listing, const cJSON *job, struct erro
     const char *queue = json_string(job, "jobQueue");
     const struct status *status = status_named(json_string(job, "status"));
     const cJSON *tags = json_member(job, "tags");
+    struct instance instance = { 0 };
 
     if (!id || !queue || !status)
         return error_set(err, ERR_UNKNOWN_OUTCOME, "DescribeJobs: a job has no id, no queue or no known status");
-    if (!text_equal(json_string(tags, LABEL_CLUSTER), listing->cluster))
+    if (!labels_read(arena, tags, listing->cluster, &instance))
         return true;
-
-    struct instance *instance = ARRAY_PUSH(arena, listing->out);
-
-    instance->id = arena_strdup(arena, id);
-    instance->name = arena_strdup(arena, text_or(json_string(tags, LABEL_MACHINE), id));
-    instance->state = status->state;
-    instance->installation = arena_strdup(arena, text_or(json_string(tags, LABEL_INSTALLATION), ""));
-    instance->pool = arena_strdup(arena, json_string(tags, LABEL_POOL));
-    instance->place = arena_strdup(arena, queue_name(queue));
+    instance.id = arena_strdup(arena, id);
+    instance.name = arena_strdup(arena, text_or(json_string(tags, LABEL_MACHINE), id));
+    instance.state = status->state;
+    instance.place = arena_strdup(arena, queue_name(queue));
     if (status->state != INSTANCE_RUNNING)
-        read_reason(arena, job, instance);
+        read_reason(arena, job, &instance);
+    *ARRAY_PUSH(arena, listing->out) = instance;
     return true;
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/number.h"
 #include "common/text.h"
+#include "providers/pager.h"
 
 /* EC2 takes 200 filter values in a call, all filters together. */
 enum { VALUES_PER_CALL = 150 };
@@ -82,7 +83,7 @@ static bool visit_pages(const struct aws *aws, const struct ec2_search *search, 
 {
     SCOPED(arena) TALLOC_CTX *tokens = arena_new(NULL);
     const struct ec2_listing *listing = search->listing;
-    struct aws_pager pager = { 0 };
+    struct pager pager = { 0 };
 
     do {
         SCOPED(arena) TALLOC_CTX *page = arena_new(NULL);
@@ -92,7 +93,7 @@ static bool visit_pages(const struct aws *aws, const struct ec2_search *search, 
             return false;
         if (!visit_set(search, xml_find(reply.xml, listing->set), listing->nested))
             return error_set(err, ERR_UNKNOWN_OUTCOME, "%s: the reply is not of the expected shape", listing->action);
-        if (!aws_pager_advance(&pager, tokens, xml_text(reply.xml, "nextToken"), err))
+        if (!pager_advance(&pager, tokens, xml_text(reply.xml, "nextToken"), err))
             return error_wrap(err, "%s", listing->action);
     } while (pager.token);
     return true;

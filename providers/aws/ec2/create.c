@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "providers/aws/ec2/api.h"
 #include "providers/aws/ec2/ec2.h"
+#include "providers/labels.h"
 
 #define USER_DATA_LIMIT KIB(16)
 

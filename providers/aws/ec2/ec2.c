@@ -73,8 +73,8 @@ static bool change_state(const struct aws *aws, TALLOC_CTX *arena, const char *a
 
 static bool destroy(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err)
 {
-    if (machine->borrowed)
-        return error_set(err, ERR_INVALID, "%s is not ours to terminate", machine->name);
+    if (!machine_may_be_destroyed(machine, err))
+        return false;
     return change_state(cloud, arena, "TerminateInstances", machine, err) || err->cls == ERR_NOT_FOUND;
 }
 

@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "providers/aws/ec2/api.h"
 #include "providers/aws/ec2/ec2.h"
+#include "providers/labels.h"
 
 static const struct {
     const char *name;
@@ -46,14 +47,9 @@ static bool read_state(const struct xml *item, enum instance_state *out)
 
 static const struct error *failure_for(TALLOC_CTX *arena, const char *reason, const char *detail)
 {
-    for (size_t i = 0; i < COUNT_OF(failures); i++) {
-        if (text_equal(reason, failures[i].reason)) {
-            struct error *failure = ARENA_NEW(arena, struct error);
-
-            error_set(failure, failures[i].cls, "%s", detail);
-            return failure;
-        }
-    }
+    for (size_t i = 0; i < COUNT_OF(failures); i++)
+        if (text_equal(reason, failures[i].reason))
+            return instance_failure(arena, failures[i].cls, detail);
     return NULL;
 }
 

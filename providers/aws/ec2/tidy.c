@@ -7,6 +7,8 @@
 #include "common/text.h"
 #include "providers/aws/ec2/api.h"
 #include "providers/aws/ec2/ec2.h"
+#include "providers/labels.h"
+#include "providers/survey.h"
 
 /* A younger volume may belong to a launch that no listing shows yet. */
 #define SURELY_LISTED_MS MINUTES(30)
@@ -82,7 +84,7 @@ bool ec2_tidy(void *cloud, TALLOC_CTX *arena, const struct survey *survey, const
         .mark = &survey->mark,
         .alive = map_new(arena, listed->count),
         .gone = map_new(arena, 0),
-        .known = map_new(arena, survey->known.count),
+        .known = survey_known(arena, survey),
     };
     const struct ec2_search search = {
         .listing = &volumes,
@@ -95,7 +97,5 @@ bool ec2_tidy(void *cloud, TALLOC_CTX *arena, const struct survey *survey, const
         return true;
     ARRAY_EACH(instance, listed)
         map_put(instance->state == INSTANCE_GONE ? sweep.gone : sweep.alive, instance->name, &sweep);
-    ARRAY_EACH(machine, &survey->known)
-        map_put(sweep.known, machine->name, &sweep);
     return ec2_search(cloud, &search, err) && delete_volumes(cloud, arena, &sweep.orphans, err);
 }
