@@ -1,6 +1,8 @@
 """What is known before any money is spent: the file's mistakes, quotas, rehearsals and the permissions needed."""
 import json
+import re
 
+import botocore.session
 import pytest
 
 from clouds import base
@@ -90,13 +92,14 @@ def test_the_largest_of_a_target_s_instances_speaks_for_them_all(ec2, drive):
     ({"launch_template": "absent"}, "set launch_template"),
     ({"launch_template": "bare", "image": None}, "has no image"),
     ({"launch_template": "persistent"}, "persistent spot requests"),
+    ({"launch_template": "wired", "subnets": ["subnet-a"]}, "defines a network interface"),
     ({"machine_type": "g5.xlrage"}, "us-east-1 does not offer g5.xlrage"),
     ({"subnets": ["subnet-z"]}, "has no subnet subnet-z"),
     ({"subnets": ["subnet-c"]}, "subnet-c: us-east-1c does not offer g5.xlarge"),
     ({"instances": ["i-0dead"]}, "has no instance i-0dead")])
 def test_a_rehearsal_finds_what_would_fail_and_says_how_to_mend_it(ec2, drive, target, advice):
     ec2.not_offered.add(("g5.xlarge", "us-east-1c"))
-    ec2.templates.update(bare={}, persistent={
+    ec2.templates.update(bare={}, wired={"imageId": IMAGE, "networkInterfaceSet": [{"deviceIndex": 0}]}, persistent={
         "imageId": IMAGE, "instanceMarketOptions": {"spotOptions": {"spotInstanceType": "persistent"}}})
 
     refused = refusal(drive(target).call, "rehearse")
@@ -117,12 +120,48 @@ def test_the_example_policy_for_launching_allows_what_is_used_and_no_more(ec2, d
     ec2.templates["gpu"]["keeps_volume"] = True
     driver = drive({"launch_template": "gpu", "subnets": ["subnet-a"], "instance_profile": "worker"})
     driver.call("rehearse")
-    driver.destroy(driver.create("gpu-1"))
+    machine = driver.create("gpu-1")
+    for call in driver.stop, driver.start, driver.destroy:
+        call(machine)
     driver.call("tidy")
     ec2.quotas.clear()
     driver.call("quotas")
 
     assert ec2.permissions_used == allowed_by("ec2-policy.json")
+
+
+def field_names(shape, prefix=""):
+    """The fields of a form that an input shape allows, with N for the numbers of a list."""
+    if shape.type_name == "list":
+        return field_names(shape.member, prefix + "N.")
+    if shape.type_name != "structure":
+        return {prefix.rstrip(".")}
+    names = {member.serialization.get("queryName", member.serialization.get("name", name)): member
+             for name, member in shape.members.items()}
+    return {field for name, member in names.items()
+            for field in field_names(member, f"{prefix}{name[0].upper()}{name[1:]}.")}
+
+
+def test_every_request_fits_botocore_s_model_of_ec2(ec2, drive):
+    ec2.templates["gpu"]["keeps_volume"] = True
+    ec2.page_size = 1
+    driver = drive({"launch_template": "gpu", "launch_template_version": "3", "subnets": ["subnet-a"], "spot": True},
+                   {"security_groups": ["sg-1"], "instance_profile": "worker", "key_name": "ops"})
+    driver.call("rehearse")
+    spot, machine = (driver.create(f"gpu-{target}", target=target, startup_script=":") for target in (0, 1))
+    driver.stop(machine)
+    driver.start(machine)
+    driver.destroy(spot)
+    driver.call("tidy")
+    driver.call("quotas")
+
+    model = botocore.session.get_session().get_service_model("ec2")
+    requests = [request for request in ec2.requests if request.service == "ec2"]
+    assert {f"ec2:{request.operation}" for request in requests} == {
+        action for action in allowed_by("ec2-policy.json") if action.startswith("ec2:")} - {"ec2:CreateTags"}
+    for request in requests:
+        sent = {re.sub(r"\.\d+", ".N", name) for name in request.fields}
+        assert sent <= field_names(model.operation_model(request.operation).input_shape), request.operation
 
 
 def test_the_example_policy_for_existing_instances_allows_what_is_used_and_no_more(ec2, drive):

@@ -65,6 +65,11 @@ static bool find_image(const struct aws *aws, TALLOC_CTX *arena, const struct ec
                          "launch template %s makes persistent spot requests, which replace each machine that is "
                          "released: take its market options out, and set spot = true",
                          template);
+    if (xml_items(data, "networkInterfaceSet") && (settings->subnets.count || settings->security_groups.count))
+        return error_set(err, ERR_INVALID,
+                         "launch template %s defines a network interface, with which EC2 refuses subnets and "
+                         "security_groups: take it out of the template, or leave them out",
+                         template);
     *out = text_or(settings->image, xml_text(data, "imageId"));
     return *out || error_set(err, ERR_INVALID, "launch template %s has no image: set image", template);
 }
