@@ -10,6 +10,9 @@ includedPermissions:
 - compute.machineTypes.get
 - compute.projects.get
 - compute.regions.get
+- compute.zoneOperations.get
+# For the quotas of H100 and RTX PRO 6000.
+- cloudquotas.quotas.get
 # For targets with an image or a template.
 - compute.disks.create
 - compute.disks.setLabels
@@ -25,7 +28,7 @@ includedPermissions:
 - compute.instanceTemplates.get
 - compute.instanceTemplates.useReadOnly
 - compute.instances.setTags
-# For targets with instances.
+# For targets with instances or park.
 - compute.instances.start
 - compute.instances.stop
 # For `gpuscale check --online`.

@@ -27,6 +27,14 @@ void *provider_open_stateless(TALLOC_CTX *owner, const struct provider_setup *se
     return copy;
 }
 
+bool quota_report_has(const struct quota_report *report, const char *name)
+{
+    ARRAY_EACH(quota, &report->quotas)
+        if (text_equal(quota->name, name))
+            return true;
+    return false;
+}
+
 bool machine_may_be_destroyed(const struct machine_ref *machine, struct error *err)
 {
     return !machine->borrowed ||

@@ -177,6 +177,8 @@ bool provider_is_idempotent(const struct provider *type, const void *settings);
 /* An `open` for a provider that caches nothing: its handle is a struct provider_setup. */
 void *provider_open_stateless(TALLOC_CTX *owner, const struct provider_setup *setup);
 
+bool quota_report_has(const struct quota_report *report, const char *name);
+
 /* For `destroy` to check first: a borrowed machine is never ours to destroy, whoever asks. */
 bool machine_may_be_destroyed(const struct machine_ref *machine, struct error *err);
 

@@ -7,6 +7,7 @@
 #include "common/number.h"
 #include "common/text.h"
 #include "providers/gcp/refusal.h"
+#include "providers/gcp/release.h"
 
 static int close_handle(struct gcp *gcp)
 {
@@ -22,6 +23,7 @@ void *gcp_open(TALLOC_CTX *owner, const struct provider_setup *setup)
 
     gcp->setup = *setup;
     gcp->project = arena_printf(gcp, "projects/%s", settings->project);
+    gcp->releases = gcp_releases_new(gcp);
     gcp->token_arena = arena_new(NULL);
     pthread_mutex_init(&gcp->lock, NULL);
     talloc_set_destructor(gcp, close_handle);
@@ -95,11 +97,15 @@ const cJSON *gcp_send(struct gcp *gcp, TALLOC_CTX *arena, const struct http_requ
     return reply;
 }
 
+const char *gcp_root(const struct gcp *gcp, TALLOC_CTX *arena, const char *api)
+{
+    return text_or(gcp->setup.endpoint, arena_printf(arena, "https://%s.googleapis.com", api));
+}
+
 static const cJSON *call(struct gcp *gcp, TALLOC_CTX *arena, const char *method, const char *path, const char *body,
                          const char *kind, struct error *err)
 {
-    const char *root = text_or(gcp->setup.endpoint, "https://compute.googleapis.com");
-    const char *url = arena_printf(arena, "%s/compute/v1/%s", root, path);
+    const char *url = arena_printf(arena, "%s/compute/v1/%s", gcp_root(gcp, arena, "compute"), path);
     const cJSON *reply =
         gcp_send(gcp, arena, &(struct http_request){ .method = method, .url = url, .body = body }, err);
 
@@ -118,14 +124,14 @@ const cJSON *gcp_get(struct gcp *gcp, TALLOC_CTX *arena, const char *path, const
     return resource;
 }
 
-bool gcp_change(struct gcp *gcp, TALLOC_CTX *arena, const char *method, const char *path, const cJSON *body,
-                struct error *err)
+const cJSON *gcp_change(struct gcp *gcp, TALLOC_CTX *arena, const char *method, const char *path, const cJSON *body,
+                        struct error *err)
 {
     const char *empty = text_equal(method, "POST") ? "" : NULL; /* Google wants a length on every POST */
     const cJSON *operation =
         call(gcp, arena, method, path, body ? json_print(arena, body) : empty, "compute#operation", err);
 
-    return operation && !gcp_operation_failed(operation, err);
+    return operation && !gcp_operation_failed(operation, err) ? operation : NULL;
 }
 
 const char *gcp_zonal(const struct gcp *gcp, TALLOC_CTX *arena, const char *zone, const char *collection,
@@ -147,4 +153,14 @@ const char *gcp_region_of(TALLOC_CTX *arena, const char *zone)
     const char *dash = strrchr(zone, '-');
 
     return dash ? arena_strndup(arena, zone, (size_t)(dash - zone)) : zone;
+}
+
+bool gcp_array_has(const cJSON *strings, const char *text)
+{
+    const cJSON *each;
+
+    cJSON_ArrayForEach(each, strings)
+        if (text_equal(cJSON_GetStringValue(each), text))
+            return true;
+    return false;
 }

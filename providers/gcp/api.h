@@ -13,18 +13,21 @@ struct gcp {
     TALLOC_CTX *token_arena;
     struct gcp_token token;
     int64_t renew_at_ms;
+    struct gcp_releases *releases;
 };
 
 void *gcp_open(TALLOC_CTX *owner, const struct provider_setup *setup);
 
+/* The address of one of Google's APIs, such as "compute". */
+const char *gcp_root(const struct gcp *gcp, TALLOC_CTX *arena, const char *api);
 /* The reply to a request to any of Google's APIs. NULL on failure. */
 const cJSON *gcp_send(struct gcp *gcp, TALLOC_CTX *arena, const struct http_request *request, struct error *err);
 /* The resource, which must be of this kind, as in "compute#zone". NULL on failure, which is never
  * ERR_UNKNOWN_OUTCOME, since reading changes nothing. */
 const cJSON *gcp_get(struct gcp *gcp, TALLOC_CTX *arena, const char *path, const char *kind, struct error *err);
-/* True once an operation has begun. It may still fail. `body` may be NULL. */
-bool gcp_change(struct gcp *gcp, TALLOC_CTX *arena, const char *method, const char *path, const cJSON *body,
-                struct error *err);
+/* The operation that has begun, and may still fail; or NULL. `body` may be NULL. */
+const cJSON *gcp_change(struct gcp *gcp, TALLOC_CTX *arena, const char *method, const char *path, const cJSON *body,
+                        struct error *err);
 
 /* "projects/ID/zones/ZONE/COLLECTION/NAME" */
 const char *gcp_zonal(const struct gcp *gcp, TALLOC_CTX *arena, const char *zone, const char *collection,
@@ -32,3 +35,4 @@ const char *gcp_zonal(const struct gcp *gcp, TALLOC_CTX *arena, const char *zone
 /* What follows the last '/' of a resource's URL, or all of a bare name. NULL stays NULL. */
 const char *gcp_basename(const char *url);
 const char *gcp_region_of(TALLOC_CTX *arena, const char *zone);
+bool gcp_array_has(const cJSON *strings, const char *text);

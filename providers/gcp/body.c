@@ -63,10 +63,13 @@ static void add_scheduling(const struct draft *draft)
 {
     cJSON *scheduling = inherit_object(draft, "scheduling");
 
-    set_string(scheduling, "onHostMaintenance", "TERMINATE"); /* a machine with a GPU cannot migrate */
+    /* A machine with a GPU cannot migrate. E2, the cheap series for a first trial, must, unless it is Spot. */
+    if (draft->blueprint->spot || !text_after(draft->blueprint->machine_type, "e2-"))
+        set_string(scheduling, "onHostMaintenance", "TERMINATE");
     if (!draft->blueprint->spot)
         return;
     set_string(scheduling, "provisioningModel", "SPOT");
+    set_bool(scheduling, "preemptible", true);                     /* a template's false would contradict that */
     set_string(scheduling, "instanceTerminationAction", "DELETE"); /* a stopped one would pay for its disks */
     set_bool(scheduling, "automaticRestart", false);
 }
@@ -79,7 +82,40 @@ static void add_accelerator(const struct draft *draft)
     json_add_integer(accelerator, "acceleratorCount", draft->target->accelerator_count);
 }
 
+/* Templates name even the GPUs that their machine type has built in, and another type would refuse those. */
+static bool outgrows_template_gpus(const struct gcp_blueprint *blueprint)
+{
+    return json_array(blueprint->template, "guestAccelerators") && !gcp_attaches_gpus(blueprint->machine_type) &&
+           !text_equal(blueprint->machine_type, gcp_basename(json_string(blueprint->template, "machineType")));
+}
+
 /* A disk that is made for the machine goes with it. One that existed before never does. */
+static bool should_auto_delete(const cJSON *disk)
+{
+    return !json_string(disk, "source");
+}
+
+static bool template_disks_will_do(const cJSON *template)
+{
+    const cJSON *disk;
+
+    cJSON_ArrayForEach(disk, json_array(template, "disks"))
+        if (should_auto_delete(disk) != (bool)cJSON_IsTrue(json_member(disk, "autoDelete")))
+            return false;
+    return true;
+}
+
+static void locate_policies(const struct draft *draft, cJSON *policies)
+{
+    const char *region = gcp_region_of(draft->arena, draft->request->place);
+    cJSON *policy;
+
+    cJSON_ArrayForEach(policy, policies)
+        if (cJSON_IsString(policy) && !strchr(policy->valuestring, '/'))
+            cJSON_SetValuestring(
+                policy, arena_printf(draft->arena, "regions/%s/resourcePolicies/%s", region, policy->valuestring));
+}
+
 static void add_template_disks(const struct draft *draft)
 {
     cJSON *disks = cJSON_AddArrayToObject(draft->body, "disks");
@@ -92,9 +128,10 @@ static void add_template_disks(const struct draft *draft)
         cJSON_AddItemToArray(disks, disk);
         cJSON_DeleteItemFromObjectCaseSensitive(disk, "kind");
         cJSON_DeleteItemFromObjectCaseSensitive(disk, "index");
-        set_bool(disk, "autoDelete", !json_string(disk, "source"));
+        set_bool(disk, "autoDelete", should_auto_delete(disk));
         set_zonal(draft, disk, "source", "disks", json_string(disk, "source"));
         set_zonal(draft, parameters, "diskType", "diskTypes", json_string(parameters, "diskType"));
+        locate_policies(draft, json_array(parameters, "resourcePolicies"));
     }
 }
 
@@ -153,13 +190,15 @@ cJSON *gcp_create_body(TALLOC_CTX *arena, const struct create_request *request, 
         add_startup_script(&draft);
     if (draft.target->accelerator)
         add_accelerator(&draft);
+    else if (outgrows_template_gpus(blueprint))
+        cJSON_AddArrayToObject(draft.body, "guestAccelerators");
     if (draft.target->service_account)
         add_service_account(&draft);
-    if (blueprint->template) {
-        add_template_disks(&draft);
-    } else {
+    if (!blueprint->template) {
         add_boot_disk(&draft);
         add_network(&draft);
+    } else if (!template_disks_will_do(blueprint->template)) {
+        add_template_disks(&draft);
     }
     return draft.body;
 }

@@ -4,6 +4,7 @@
 #include "providers/gcp/list.h"
 #include "providers/gcp/quotas.h"
 #include "providers/gcp/rehearse.h"
+#include "providers/gcp/release.h"
 #include "providers/labels.h"
 
 static bool insert(struct gcp *gcp, TALLOC_CTX *arena, const struct create_request *request,
@@ -47,6 +48,15 @@ static bool gcp_create(void *cloud, TALLOC_CTX *arena, const struct create_reque
     if (err->cls == ERR_NOT_FOUND) /* the target names something that does not exist */
         err->cls = ERR_INVALID;
     return false;
+}
+
+static bool gcp_start(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err)
+{
+    const char *path = gcp_machine_path(cloud, arena, machine, err);
+    const char *query = machine->token ? arena_printf(arena, "?requestId=%s", machine->token) : "";
+
+    return path && (gcp_change(cloud, arena, "POST", arena_printf(arena, "%s/start%s", path, query), NULL, err) ||
+                    err->cls == ERR_NOT_FOUND);
 }
 
 const struct provider gcp_provider = {

@@ -58,19 +58,19 @@ bool gcp_histories_read(struct gcp *gcp, struct gcp_histories *histories, struct
 {
     SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
     struct strings names = { 0 };
-    struct map *zones = map_new(scratch, 0);
+    struct map *places = map_new(scratch, 0);
     const struct gcp_search search = {
         .collection = "operations",
         .kind = "compute#operationAggregatedList",
         .fields = "targetLink,operationType,clientOperationId,status,insertTime,error,httpErrorStatusCode",
-        .zones = zones,
+        .places = places,
         .visit = visit,
         .context = map_new(scratch, histories->count),
     };
 
     ARRAY_EACH(history, histories) {
         map_put(search.context, history->id, history);
-        map_put(zones, history->zone, history);
+        gcp_places_add(scratch, places, history->zone);
         *ARRAY_PUSH(scratch, &names) = history->machine->name;
     }
     return gcp_search_names(gcp, &search, "targetLink", ".*/instances/", &names, err);

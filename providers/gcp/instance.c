@@ -92,35 +92,13 @@ const cJSON *gcp_instance_find(struct gcp *gcp, TALLOC_CTX *arena, const struct 
     return NULL;
 }
 
-static bool act(struct gcp *gcp, TALLOC_CTX *arena, const struct machine_ref *machine, const char *method,
-                const char *suffix, struct error *err)
+const char *gcp_machine_path(const struct gcp *gcp, TALLOC_CTX *arena, const struct machine_ref *machine,
+                             struct error *err)
 {
     const char *zone = gcp_machine_zone(arena, machine);
 
-    if (!zone)
-        return error_set(err, ERR_INVALID, "the zone of %s is not known", machine->name);
-
-    const char *path = arena_printf(arena, "%s%s", gcp_zonal(gcp, arena, zone, "instances", machine->name), suffix);
-
-    return gcp_change(gcp, arena, method, path, NULL, err) || err->cls == ERR_NOT_FOUND;
-}
-
-bool gcp_destroy(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err)
-{
-    if (machine->borrowed)
-        return error_set(err, ERR_INVALID, "%s was not created by gpuscale, which never deletes it", machine->name);
-    return act(cloud, arena, machine, "DELETE", "", err);
-}
-
-bool gcp_start(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err)
-{
-    const char *suffix = machine->token ? arena_printf(arena, "/start?requestId=%s", machine->token) : "/start";
-
-    return act(cloud, arena, machine, "POST", suffix, err);
-}
-
-bool gcp_stop(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err)
-{
-    /* Without this, a machine with Local SSD refuses to stop and goes on costing money. */
-    return act(cloud, arena, machine, "POST", "/stop?discardLocalSsd=true", err);
+    if (zone)
+        return gcp_zonal(gcp, arena, zone, "instances", machine->name);
+    error_set(err, ERR_INVALID, "the zone of %s is not known", machine->name);
+    return NULL;
 }

@@ -11,6 +11,9 @@
 const char *gcp_instance_id(TALLOC_CTX *arena, const char *zone, const char *name);
 /* NULL if the record does not say where the machine is. */
 const char *gcp_machine_zone(TALLOC_CTX *arena, const struct machine_ref *machine);
+/* NULL on failure. */
+const char *gcp_machine_path(const struct gcp *gcp, TALLOC_CTX *arena, const struct machine_ref *machine,
+                             struct error *err);
 
 bool gcp_is_spot(const cJSON *resource);
 /* Copies what it keeps into the arena. `installation` is set only if the instance bears this cluster's label. */
@@ -22,7 +25,3 @@ const cJSON *gcp_instance_get(struct gcp *gcp, TALLOC_CTX *arena, const char *zo
 /* The same, for the first of `zones` that has one. */
 const cJSON *gcp_instance_find(struct gcp *gcp, TALLOC_CTX *arena, const struct strings *zones, const char *name,
                                struct error *err);
-
-bool gcp_destroy(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err);
-bool gcp_start(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err);
-bool gcp_stop(void *cloud, TALLOC_CTX *arena, const struct machine_ref *machine, struct error *err);

@@ -11,7 +11,7 @@ struct listing {
     struct gcp *gcp;
     TALLOC_CTX *arena;
     const struct survey *survey;
-    struct map *zones; /* of targets and known machines */
+    struct map *places; /* of targets and known machines */
     struct strings borrowed_names;
     struct map *borrowed; /* every id that one of those may have */
     struct map *by_id;
@@ -38,7 +38,7 @@ static void read_survey(struct listing *listing)
 {
     ARRAY_EACH(target, &listing->survey->targets) {
         ARRAY_EACH(zone, &(*target)->places)
-            map_put(listing->zones, *zone, listing);
+            gcp_places_add(listing->arena, listing->places, *zone);
         ARRAY_EACH(name, &(*target)->instances)
             borrow(listing, *name, &(*target)->places);
     }
@@ -46,7 +46,7 @@ static void read_survey(struct listing *listing)
         const char *zone = gcp_machine_zone(listing->arena, machine);
 
         if (zone)
-            map_put(listing->zones, zone, listing);
+            gcp_places_add(listing->arena, listing->places, zone);
         if (zone && machine->borrowed)
             borrow(listing, machine->name, &(struct strings){ .items = &zone, .count = 1 });
     }
@@ -90,7 +90,7 @@ static bool read_instances(struct listing *listing, struct error *err)
         .collection = "instances",
         .kind = "compute#instanceAggregatedList",
         .fields = GCP_INSTANCE_FIELDS,
-        .zones = listing->zones,
+        .places = listing->places,
         .visit = visit,
         .context = listing,
     };
@@ -188,7 +188,7 @@ bool gcp_list(void *cloud, TALLOC_CTX *arena, const struct survey *survey, struc
         .gcp = cloud,
         .arena = arena,
         .survey = survey,
-        .zones = map_new(arena, 0),
+        .places = map_new(arena, 0),
         .borrowed = map_new(arena, 0),
         .by_id = map_new(arena, survey->known.count),
     };

@@ -6,6 +6,7 @@
 #include "common/map.h"
 #include "common/text.h"
 #include "providers/gcp/blueprint.h"
+#include "providers/gcp/family.h"
 
 struct reading {
     struct gcp *gcp;
@@ -31,33 +32,62 @@ static const cJSON *get_once(const struct reading *reading, const char *path, co
     return resource;
 }
 
-/* False for a metric that is missing or has no limit. */
-static bool find_quota(const struct scope *scope, const char *metric, struct quota *out)
+static const cJSON *find_metric(const struct scope *scope, const char *metric)
 {
     const cJSON *quota;
 
     cJSON_ArrayForEach(quota, json_array(scope->resource, "quotas"))
         if (text_equal(json_string(quota, "metric"), metric))
-            return json_number(quota, "limit", &out->limit) && json_number(quota, "usage", &out->used) &&
-                   out->limit >= 0;
-    return false;
+            return quota;
+    return NULL;
+}
+
+/* False for a metric that is missing or has no limit. */
+static bool find_quota(const struct scope *scope, const char *metric, struct quota *out)
+{
+    const cJSON *quota = find_metric(scope, metric);
+
+    return json_number(quota, "limit", &out->limit) && json_number(quota, "usage", &out->used) && out->limit >= 0;
+}
+
+static struct quota name_quota(const struct reading *reading, const struct scope *scope, const char *metric,
+                               const char *unit)
+{
+    return (struct quota){
+        .name = arena_printf(reading->arena, "%s/%s", scope->name, metric),
+        .unit = unit,
+        .remedy = arena_printf(reading->arena, "at https://console.cloud.google.com/iam-admin/quotas?project=%s",
+                               gcp_basename(reading->gcp->project)),
+    };
+}
+
+static void report(const struct reading *reading, const struct scope *scope, const struct quota *quota, double units)
+{
+    *ARRAY_PUSH(reading->arena, &reading->report->needs) =
+        (struct quota_need){ .target = scope->target, .place = scope->zone, .quota = quota->name, .units = units };
+    if (!quota_report_has(reading->report, quota->name))
+        *ARRAY_PUSH(reading->arena, &reading->report->quotas) = *quota;
 }
 
 static void add_need(const struct reading *reading, const struct scope *scope, const char *metric, const char *unit,
                      double units)
 {
-    struct quota quota = { .name = arena_printf(reading->arena, "%s/%s", scope->name, metric), .unit = unit };
+    struct quota quota = name_quota(reading, scope, metric, unit);
 
-    if (!find_quota(scope, metric, &quota))
-        return;
-    *ARRAY_PUSH(reading->arena, &reading->report->needs) =
-        (struct quota_need){ .target = scope->target, .place = scope->zone, .quota = quota.name, .units = units };
-    ARRAY_EACH(other, &reading->report->quotas)
-        if (text_equal(other->name, quota.name))
-            return;
-    quota.remedy = arena_printf(reading->arena, "at https://console.cloud.google.com/iam-admin/quotas?project=%s",
-                                gcp_basename(reading->gcp->project));
-    *ARRAY_PUSH(reading->arena, &reading->report->quotas) = quota;
+    if (find_quota(scope, metric, &quota))
+        report(reading, scope, &quota, units);
+}
+
+static bool add_family_need(const struct reading *reading, const struct scope *region, const struct gcp_family *family,
+                            double gpus, struct error *err)
+{
+    struct quota quota = name_quota(reading, region, family->name, "GPUs");
+
+    if (!quota_report_has(reading->report, quota.name) &&
+        !gcp_family_read(reading->gcp, family, region->zone, &quota, err))
+        return err->cls == ERR_NOT_FOUND;
+    report(reading, region, &quota, gpus);
+    return true;
 }
 
 /* Spot machines draw on the standard quota until the project is given a preemptible one. */
@@ -83,27 +113,40 @@ static const char *gpu_metric(TALLOC_CTX *arena, const char *accelerator)
     return arena_printf(arena, "NVIDIA_%s_GPUS", name);
 }
 
-static void add_needs(const struct reading *reading, const struct scope *region, const struct scope *project,
-                      const struct gcp_blueprint *blueprint, const cJSON *machine_type)
+static bool add_gpu_need(const struct reading *reading, const struct scope *region, const char *model, bool spot,
+                         double gpus, struct error *err)
 {
     const struct gcp_target *target = region->target->settings;
+    const char *metric = market_metric(reading->arena, region, gpu_metric(reading->arena, model), spot);
+    const struct gcp_family *family = gcp_family_of(model);
+    bool is_elsewhere = json_array(region->resource, "quotas") && !find_metric(region, metric);
+
+    if (family && is_elsewhere && !spot && !target->gpu_quota)
+        return add_family_need(reading, region, family, gpus, err);
+    add_need(reading, region, text_or(target->gpu_quota, metric), "GPUs", gpus);
+    return true;
+}
+
+static bool add_needs(const struct reading *reading, const struct scope *region, const struct scope *project,
+                      const struct gcp_blueprint *blueprint, const cJSON *machine_type, struct error *err)
+{
     const cJSON *built_in = cJSON_GetArrayItem(json_array(machine_type, "accelerators"), 0);
     const char *model = text_or(json_string(built_in, "guestAcceleratorType"), blueprint->accelerator);
     double gpus = blueprint->accelerator_count;
     double cpus = 0;
 
     json_number(built_in, "guestAcceleratorCount", &gpus);
-    if (model) {
-        const char *metric = market_metric(reading->arena, region, gpu_metric(reading->arena, model), blueprint->spot);
-
-        add_need(reading, region, text_or(target->gpu_quota, metric), "GPUs", gpus);
-        add_need(reading, project, "GPUS_ALL_REGIONS", "GPUs", gpus);
-    }
+    if (!model)
+        return true;
+    if (!add_gpu_need(reading, region, model, blueprint->spot, gpus, err))
+        return false;
+    add_need(reading, project, "GPUS_ALL_REGIONS", "GPUs", gpus);
     /* The series with GPUs built in need no CPU quota. */
-    if (model && !built_in && json_number(machine_type, "guestCpus", &cpus)) {
+    if (!built_in && json_number(machine_type, "guestCpus", &cpus)) {
         add_need(reading, region, market_metric(reading->arena, region, "CPUS", blueprint->spot), "vCPUs", cpus);
         add_need(reading, project, "CPUS_ALL_REGIONS", "vCPUs", cpus);
     }
+    return true;
 }
 
 static bool read_zone(const struct reading *reading, const struct scope *project, const struct gcp_blueprint *blueprint,
@@ -118,9 +161,7 @@ static bool read_zone(const struct reading *reading, const struct scope *project
         return false;
     region.resource = get_once(reading, arena_printf(arena, "%s/regions/%s", reading->gcp->project, region.name),
                                "compute#region", err);
-    if (region.resource)
-        add_needs(reading, &region, project, blueprint, machine_type);
-    return region.resource;
+    return region.resource && add_needs(reading, &region, project, blueprint, machine_type, err);
 }
 
 /* A target that names something wrong is refused when it is used. It must not hide the quotas of the others. */

@@ -30,19 +30,9 @@ static bool exists(struct gcp *gcp, TALLOC_CTX *arena, const char *path, const c
     return gcp_get(gcp, arena, path, kind, err) || advise(err, advice);
 }
 
-static bool holds(const cJSON *granted, const char *permission)
-{
-    const cJSON *each;
-
-    cJSON_ArrayForEach(each, granted)
-        if (text_equal(cJSON_GetStringValue(each), permission))
-            return true;
-    return false;
-}
-
 static const cJSON *test_permissions(struct gcp *gcp, TALLOC_CTX *arena, const cJSON *question, struct error *err)
 {
-    const char *root = text_or(gcp->setup.endpoint, "https://cloudresourcemanager.googleapis.com");
+    const char *root = gcp_root(gcp, arena, "cloudresourcemanager");
     const struct http_request request = {
         .url = arena_printf(arena, "%s/v1/%s:testIamPermissions", root, gcp->project),
         .body = json_print(arena, question),
@@ -72,7 +62,7 @@ static bool check_permissions(struct gcp *gcp, TALLOC_CTX *arena, const struct t
     if (!answer)
         return error_wrap(err, "checking permissions");
     cJSON_ArrayForEach(each, wanted)
-        if (!holds(json_array(answer, "permissions"), each->valuestring))
+        if (!gcp_array_has(json_array(answer, "permissions"), each->valuestring))
             arena_append(&missing, "%s%s", *missing ? ", " : "", each->valuestring);
     return !*missing ||
            error_set(err, ERR_DENIED, "the credentials lack %s on %s; " GCP_ROLE_ADVICE, missing, gcp->project);

@@ -24,10 +24,17 @@ static bool warns_of_gap(const cJSON *part)
     return text_equal(code, "UNREACHABLE") || text_equal(code, "PARTIAL_SUCCESS");
 }
 
-/* `scope` is as in "zones/us-east1-b". Anything else may hide any machine. */
+void gcp_places_add(TALLOC_CTX *arena, struct map *places, const char *zone)
+{
+    map_put(places, zone, places);
+    map_put(places, gcp_region_of(arena, zone), places);
+}
+
+/* `scope` is as in "zones/us-east1-b" or "regions/us-east1". Anything else may hide any machine. */
 static bool can_do_without(const struct gcp_search *search, const char *scope, struct error *err)
 {
-    if (scope && strstr(scope, "zones/") && !map_get(search->zones, gcp_basename(scope)))
+    if (scope && (strstr(scope, "zones/") || strstr(scope, "regions/")) &&
+        !map_get(search->places, gcp_basename(scope)))
         return true;
     return error_set(err, ERR_UNREACHABLE, "the listing is partial: Google cannot reach %s",
                      text_or(scope, "every zone"));

@@ -104,6 +104,11 @@ static bool check_spelling(const struct target_spec *spec, struct error *err)
                    "projects/acme-ml/regions/us-central1/subnetworks/workers", err);
 }
 
+bool gcp_attaches_gpus(const char *machine_type)
+{
+    return text_after(machine_type, "n1-") || text_after(machine_type, "custom-");
+}
+
 bool gcp_check_target(const void *provider_settings, const struct target_spec *spec, struct error *err)
 {
     const struct gcp_target *target = spec->settings;
@@ -120,8 +125,7 @@ bool gcp_check_target(const void *provider_settings, const struct target_spec *s
                          "a template or an existing instance has its own");
     if (!target->accelerator && target->accelerator_count > 1)
         return error_set(err, ERR_INVALID, "accelerator_count needs an accelerator");
-    if (target->accelerator && !text_after(text_or(spec->machine_type, ""), "n1-") &&
-        !text_after(text_or(spec->machine_type, ""), "custom-"))
+    if (target->accelerator && !gcp_attaches_gpus(text_or(spec->machine_type, "")))
         return error_set(err, ERR_INVALID, "accelerator needs an N1 machine_type: other series have GPUs built in");
     return check_spelling(spec, err);
 }

@@ -27,6 +27,9 @@ struct gcp_target {
 
 extern const struct option_spec gcp_options[], gcp_target_options[];
 
+/* True for N1. The other series have their GPUs built in, or have none. */
+bool gcp_attaches_gpus(const char *machine_type);
+
 bool gcp_check(const void *provider_settings, struct error *err);
 bool gcp_check_target(const void *provider_settings, const struct target_spec *spec, struct error *err);
 struct strings gcp_places(const void *target_settings);

@@ -26,6 +26,7 @@ ROUTES = [
     ("stop", f"POST {INSTANCE}/stop", "instances.stop"),
     ("list_instances", f"GET {PROJECT}/aggregated/instances", "instances.list"),
     ("list_operations", f"GET {PROJECT}/aggregated/operations", "globalOperations.list"),
+    ("get_operation", f"GET {ZONE}/operations/(?P<name>[^/]+)", "zoneOperations.get"),
     ("get_project", f"GET {PROJECT}", "projects.get"),
     ("get_region", f"GET {PROJECT}/regions/(?P<name>[^/]+)", "regions.get"),
     ("get_zone", f"GET {ZONE}", "zones.get"),
@@ -35,6 +36,8 @@ ROUTES = [
     ("get_family", f"GET {API}(?P<name>projects/[^/]+/global/images/family/[^/]+)", "images.getFromFamily"),
     ("get_image", f"GET {API}(?P<name>projects/[^/]+/global/images/[^/]+)", "images.get"),
     ("test_permissions", "POST /v1/projects/(?P<project>[^/]+):testIamPermissions", None),
+    ("get_family_quotas", "GET /v1/projects/(?P<project>[^/]+)/locations/global/services/compute.googleapis.com/"
+                          "quotaInfos/GPUS-PER-GPU-FAMILY-per-project-region", None),
     ("oauth", "POST /token", None),
     ("exchange", "POST /v1/token", None),
     ("impersonate", "POST /v1/projects/-/serviceAccounts/[^/]+:generateAccessToken", None),
@@ -54,7 +57,8 @@ class Gcp(Project):
     identity           keys and tokens; write_credentials(content) replaces the file that `env` names
     templates          properties by path, as in templates["global/instanceTemplates/gpu"]
     permissions        the set that the caller holds, or None for all
-    unreachable        zones that cannot be listed
+    family_quotas      the dimensionsInfos of Cloud Quotas, or None while that API is disabled
+    unreachable        zones that cannot be listed; lists of operations then lack their regions too
     creates_per_second the rate past which creates are throttled
     request_ids        clearing it makes Google forget them
 
@@ -67,6 +71,7 @@ class Gcp(Project):
         self.page_size = 500
         self.templates = {"global/instanceTemplates/gpu": catalog.template()}
         self.permissions = None
+        self.family_quotas = None
         self.unreachable = set()
         self.creates_per_second = math.inf
         self.created_at = []
@@ -181,8 +186,7 @@ class Gcp(Project):
         machine = self.find(zone, name)
         demand(not machine.resource.get("deletionProtection"), "resource.deletionProtection", "true",
                "Resource cannot be deleted if it's protected against deletion.")
-        machine.resource["status"] = "STOPPING"
-        return self.begin("delete", machine, request.query.get("requestId"), self.remove)
+        return self.release("delete", machine, request.query.get("requestId"), self.remove)
 
     def start(self, request, zone, name):
         machine, token = self.find(zone, name), request.query.get("requestId")
@@ -196,9 +200,7 @@ class Gcp(Project):
         machine = self.find(zone, name)
         demand("discardLocalSsd" in request.query or not catalog.has_local_ssd(machine.resource), "discardLocalSsd", "",
                "The VM has a Local SSD attached.")
-        if machine.status != "TERMINATED":
-            machine.resource["status"] = "STOPPING"
-        return self.begin("stop", machine, request.query.get("requestId"), self.power_off)
+        return self.release("stop", machine, request.query.get("requestId"), self.power_off)
 
     def page(self, request, collection, resources):
         if self.unreachable and request.query.get("returnPartialSuccess") != "true":
@@ -221,7 +223,16 @@ class Gcp(Project):
         return self.page(request, "instances", [each.resource for each in self.machines.values() if each.listed])
 
     def list_operations(self, request):
-        return self.page(request, "operations", self.operations)
+        page = self.page(request, "operations", self.operations)
+        if self.unreachable:
+            page["unreachables"] += [f"regions/{catalog.region_of(zone)}" for zone in self.unreachable]
+        return page
+
+    def get_operation(self, request, zone, name):
+        for operation in self.operations:
+            if (basename(operation["zone"]), operation["name"]) == (zone, name):
+                return operation
+        raise not_found(request.path.removeprefix(API))
 
     def quotas_of(self, scope):
         usage = self.usage()
@@ -236,6 +247,12 @@ class Gcp(Project):
         quotas = self.quotas_of(name)
         known = {"quotas": quotas} if quotas else {"quotaStatusWarning": {"code": "QUOTA_INFO_UNAVAILABLE"}}
         return {"kind": "compute#region", "name": name, **known}
+
+    def get_family_quotas(self, request):
+        if self.family_quotas is None or not self.holds("cloudquotas.quotas.get"):
+            raise refusal(403, "accessNotConfigured", "Cloud Quotas API is disabled.", "SERVICE_DISABLED")
+        return {"quotaId": basename(request.path), "dimensions": ["region", "gpu_family"],
+                "dimensionsInfos": self.family_quotas}
 
     def get_zone(self, request, zone):
         return {"kind": "compute#zone", "name": zone, "status": "UP"}

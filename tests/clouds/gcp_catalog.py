@@ -17,11 +17,13 @@ MACHINE_TYPES = {
     "n1-standard-4": (4, None, 0), "n1-standard-8": (8, None, 0),
     "g2-standard-4": (4, "nvidia-l4", 1), "g2-standard-24": (24, "nvidia-l4", 2),
     "a2-highgpu-1g": (12, "nvidia-tesla-a100", 1), "a2-ultragpu-1g": (12, "nvidia-a100-80gb", 1),
-    "a3-highgpu-8g": (208, "nvidia-h100-80gb", 8),
+    "a3-highgpu-8g": (208, "nvidia-h100-80gb", 8), "a3-megagpu-8g": (208, "nvidia-h100-mega-80gb", 8),
+    "e2-small": (2, None, 0),
 }
 GPU_METRICS = {
     "nvidia-tesla-t4": "NVIDIA_T4_GPUS", "nvidia-l4": "NVIDIA_L4_GPUS", "nvidia-tesla-a100": "NVIDIA_A100_GPUS",
     "nvidia-a100-80gb": "NVIDIA_A100_80GB_GPUS", "nvidia-h100-80gb": "NVIDIA_H100_GPUS",
+    "nvidia-h100-mega-80gb": "NVIDIA_H100_MEGA_GPUS",
 }
 
 
@@ -34,7 +36,8 @@ def default_quotas():
     for region in map(region_of, ZONES):
         for metric in [*GPU_METRICS.values(), "CPUS"]:
             quotas |= {f"{region}/{metric}": 10000, f"{region}/PREEMPTIBLE_{metric}": 0}
-        del quotas[f"{region}/NVIDIA_H100_GPUS"]  # only Cloud Quotas has that one
+        for metric in "NVIDIA_H100_GPUS", "NVIDIA_H100_MEGA_GPUS", "PREEMPTIBLE_NVIDIA_H100_MEGA_GPUS":
+            del quotas[f"{region}/{metric}"]  # only Cloud Quotas has these
     return quotas
 
 
@@ -44,8 +47,10 @@ def template(machine_type="g2-standard-4", **properties):
             "initializeParams": {"sourceImage": IMAGE, "diskType": "pd-balanced", "diskSizeGb": "100"}}
     interface = {"network": f"{ROOT}projects/{PROJECT}/global/networks/default",
                  "accessConfigs": [{"type": "ONE_TO_ONE_NAT"}]}
+    scheduling = {"onHostMaintenance": "TERMINATE", "automaticRestart": True, "preemptible": False,
+                  "provisioningModel": "STANDARD"}
     return {"machineType": machine_type, "disks": [disk], "networkInterfaces": [interface],
-            "scheduling": {"onHostMaintenance": "TERMINATE", "automaticRestart": True}, **properties}
+            "scheduling": scheduling, **properties}
 
 
 def is_spot(instance):
@@ -71,6 +76,9 @@ def check_urls(body, zone):
     named += [("acceleratorTypes", each["acceleratorType"]) for each in body.get("guestAccelerators", [])]
     for disk in body.get("disks", []):
         named += [("diskTypes", disk.get("initializeParams", {}).get("diskType")), ("disks", disk.get("source"))]
+        for policy in disk.get("initializeParams", {}).get("resourcePolicies", []):
+            demand(re.fullmatch(f"(.*/)?regions/{region_of(zone)}/resourcePolicies/{NAME}", policy),
+                   "resource.disks.initializeParams.resourcePolicies", policy, "The URL is malformed.")
     for collection, url in named:
         demand(url is None or re.fullmatch(f"(.*/)?zones/{zone}/{collection}/{NAME}", url), f"resource.{collection}",
                url, "The URL is malformed.")
@@ -92,11 +100,9 @@ def check_hardware(instance, zone):
     for attached in instance.get("guestAccelerators", []):
         if basename(attached["acceleratorType"]) not in GPU_METRICS:
             raise not_found(attached["acceleratorType"])
-    scheduling = instance.get("scheduling", {})
-    demand(set(needs(instance)) == {"CPUS"} or scheduling.get("onHostMaintenance") == "TERMINATE",
-           "resource.scheduling", "MIGRATE", "Instances with guest accelerators do not support live migration.")
-    demand(not (is_spot(instance) and scheduling.get("automaticRestart")), "resource.scheduling", "automaticRestart",
-           "A Spot VM cannot restart automatically.")
+        _, model, count = MACHINE_TYPES[machine_type]
+        demand(not model or (basename(attached["acceleratorType"]), attached["acceleratorCount"]) == (model, count),
+               "resource.guestAccelerators", attached, "Invalid accelerator specs for accelerator optimized instances.")
     demand(instance.get("disks"), "resource.disks", "", "No disks are specified.")
     boot = instance["disks"][0]["initializeParams"]
     if boot["sourceImage"].removeprefix(ROOT) not in IMAGES:
@@ -105,10 +111,26 @@ def check_hardware(instance, zone):
            "resource.disks", "pd-standard", f"That disk type cannot be used by {machine_type}.")
 
 
+def check_scheduling(instance):
+    scheduling = instance.get("scheduling", {})
+    terminates = scheduling.get("onHostMaintenance") == "TERMINATE"
+    demand(set(needs(instance)) == {"CPUS"} or terminates, "resource.scheduling", "MIGRATE",
+           "Instances with guest accelerators do not support live migration.")
+    if is_spot(instance):
+        demand(not scheduling.get("automaticRestart"), "resource.scheduling", "automaticRestart",
+               "A Spot VM cannot restart automatically.")
+        demand(scheduling.get("preemptible") is not False, "resource.provisioningModel", "SPOT",
+               "preemptible=false and provisioning_model=SPOT is contradicting.")
+    elif basename(instance["machineType"]).startswith("e2-"):
+        demand(not terminates, "resource.scheduling.onHostMaintenance", "TERMINATE",
+               "e2 instances do not support onHostMaintenance=TERMINATE unless they are preemptible.")
+
+
 def check_instance(instance, zone):
     demand(re.fullmatch(NAME, instance["name"]), "resource.name", instance["name"], f"Must match '{NAME}'.")
     check_labels_and_metadata(instance)
     check_hardware(instance, zone)
+    check_scheduling(instance)
     demand(instance.get("networkInterfaces"), "resource.networkInterfaces", "", "At least one is required.")
     subnet = instance["networkInterfaces"][0].get("subnetwork")
     demand(not subnet or subnet.endswith(tuple(f"regions/{region_of(zone)}/subnetworks/{name}" for name in SUBNETS)),

@@ -44,6 +44,7 @@ class Project(Cloud):
     used_by_others                        usage beside that of the instances here, with the same keys
     sell_out(machine_type, place, spot)   no capacity where all that are given match; sold_out.clear() ends it
     fail_launches                         the code with which the operations of creates and starts then fail
+    fail_releases                         the same for deletes and stops
     operation_seconds                     how long operations take; with math.inf, until finish_operations()
     warn(name), reclaim(name)             a Spot machine's notice, and its end
     start_by_hand(name)
@@ -59,7 +60,7 @@ class Project(Cloud):
         self.quotas = catalog.default_quotas()
         self.used_by_others = Counter()
         self.sold_out = []
-        self.fail_launches = None
+        self.fail_launches = self.fail_releases = None
         self.operation_seconds = 0
 
     def machine(self, name):
@@ -193,6 +194,13 @@ class Project(Cloud):
         failure = self.obstacle(machine)
         undo = self.remove if kind == "insert" else self.power_off
         return self.begin(kind, machine, token, undo if failure else self.power_on, failure)
+
+    def release(self, kind, machine, token, effect):
+        if self.fail_releases:
+            return self.begin(kind, machine, token, lambda machine: None, (400, self.fail_releases, "It is in use."))
+        if kind == "delete" or machine.status != "TERMINATED":
+            machine.resource["status"] = "STOPPING"
+        return self.begin(kind, machine, token, effect)
 
     def advance(self):
         while self.unfinished and self.unfinished[0][0] <= time.monotonic():

@@ -41,15 +41,15 @@ def basename(url):
 
 def matcher(expression):
     """One comparison, in either dialect."""
-    parsed = re.fullmatch(r'([-\w.]+) (=|eq) "([^"]*)"', expression)
+    parsed = re.fullmatch(r'([-\w.]+) (=|eq|ne) "([^"]*)"', expression)
     demand(parsed, "filter", expression, "Invalid list filter expression.")
     path, operator, literal = parsed.groups()
-    pattern = re.compile(literal if operator == "eq" else re.escape(literal))
+    pattern = re.compile(re.escape(literal) if operator == "=" else literal)
 
     def matches(value):
         for key in path.split("."):
             value = value.get(key, {})
-        return isinstance(value, str) and pattern.fullmatch(value)
+        return isinstance(value, str) and bool(pattern.fullmatch(value)) != (operator == "ne")
     return matches
 
 

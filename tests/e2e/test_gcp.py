@@ -1,4 +1,5 @@
 """The GCP provider's machines, from create to delete."""
+import json
 import math
 import uuid
 
@@ -9,7 +10,7 @@ from clouds.base import cut_reply, lose_reply, lose_request, respond
 from clouds.gcp import Gcp
 from clouds.gcp_wire import refuse
 from harness.programs import WORKER
-from harness.provider_driver import CLUSTER, INSTALLATION, Refusal
+from harness.provider_driver import CLUSTER, INSTALLATION, refusal
 from harness.waiting import until
 
 ZONE, SECOND_ZONE, _, FAR_ZONE = catalog.ZONES
@@ -26,12 +27,6 @@ def cloud(tmp_path):
 @pytest.fixture
 def gcp(cloud, processes):
     return cloud.driver(processes)
-
-
-def refused(call, *arguments, **keywords):
-    with pytest.raises(Refusal) as caught:
-        call(*arguments, **keywords)
-    return caught.value
 
 
 def launching(machine):
@@ -94,6 +89,7 @@ def test_a_template_keeps_its_labels_and_metadata_beside_ours(cloud, processes, 
 def test_a_disk_made_from_a_template_goes_with_the_machine_and_a_shared_one_stays(cloud, processes):
     disks = cloud.templates["global/instanceTemplates/gpu"]["disks"]
     disks[0]["autoDelete"] = False
+    disks[0]["initializeParams"]["resourcePolicies"] = ["nightly"]
     disks.append({"source": "models", "mode": "READ_ONLY", "autoDelete": True})
     gcp = cloud.driver(processes, cloud.target(template="gpu", machine_type="g2-standard-24", spot=True))
 
@@ -105,10 +101,36 @@ def test_a_disk_made_from_a_template_goes_with_the_machine_and_a_shared_one_stay
     assert cloud.leftovers() == []
 
 
+def test_a_templates_disks_are_left_to_google_if_they_need_no_change(cloud, processes):
+    cloud.driver(processes, cloud.target(template="gpu")).create("gpu-a")
+
+    assert "disks" not in json.loads(cloud.calls(cloud.CREATE)[0].body)
+
+
+@pytest.mark.parametrize("named, machine_type, gpus", [
+    ("nvidia-l4", "g2-standard-24", {"NVIDIA_L4_GPUS": 2}), ("nvidia-l4", "a2-highgpu-1g", {"NVIDIA_A100_GPUS": 1}),
+    ("nvidia-tesla-t4", "n1-standard-8", {"NVIDIA_T4_GPUS": 1, "CPUS": 8})])
+def test_another_machine_type_keeps_a_templates_gpus_only_if_it_has_none_built_in(cloud, processes, named, machine_type,
+                                                                                  gpus):
+    cloud.templates["global/instanceTemplates/gpu"]["guestAccelerators"] = [
+        {"acceleratorType": named, "acceleratorCount": 1}]
+
+    cloud.driver(processes, cloud.target(template="gpu", machine_type=machine_type)).create("gpu-a")
+
+    assert catalog.needs(cloud.machine("gpu-a").resource) == gpus
+
+
+@pytest.mark.parametrize("spot", [False, True])
+def test_a_cheap_machine_without_a_gpu_will_do_for_a_trial(cloud, processes, spot):
+    cloud.driver(processes, cloud.target(machine_type="e2-small", spot=spot)).create("gpu-a")
+
+    assert cloud.billing() == ["gpu-a"]
+
+
 def test_a_spot_template_is_not_passed_off_as_on_demand(cloud, processes):
     cloud.templates["global/instanceTemplates/gpu"]["scheduling"]["provisioningModel"] = "SPOT"
 
-    assert "set spot = true" in refused(cloud.driver(processes, cloud.target(template="gpu")).create, "gpu-a").message
+    assert "set spot = true" in refusal(cloud.driver(processes, cloud.target(template="gpu")).create, "gpu-a").message
     assert cloud.billing() == []
 
 
@@ -117,7 +139,7 @@ def test_a_spot_template_is_not_passed_off_as_on_demand(cloud, processes):
 def test_a_create_of_unknown_outcome_is_resent_and_buys_one_machine(cloud, gcp, fault):
     cloud.inject(cloud.CREATE, fault)
 
-    assert refused(gcp.create, "gpu-a", TOKEN).error == "unknown_outcome"
+    assert refusal(gcp.create, "gpu-a", TOKEN).error == "unknown_outcome"
     gcp.create("gpu-a", TOKEN)
 
     assert cloud.billing() == ["gpu-a"]
@@ -130,7 +152,7 @@ def test_a_resend_finds_its_machine_after_google_has_forgotten_the_token(cloud, 
 
     assert gcp.create("gpu-a", machine["token"]) == machine
     cloud.inject("get_instance", cut_reply)
-    assert refused(gcp.create, "gpu-a", machine["token"]).error == "unknown_outcome"
+    assert refusal(gcp.create, "gpu-a", machine["token"]).error == "unknown_outcome"
     assert cloud.billing() == ["gpu-a"]
 
 
@@ -146,7 +168,7 @@ def test_a_resend_that_fails_late_on_its_own_name_does_not_fail_the_machine(clou
 
 def test_a_throttled_create_makes_nothing_and_its_token_still_works(cloud, gcp):
     cloud.creates_per_second = 0
-    assert refused(gcp.create, "gpu-a", TOKEN).error == "throttled"
+    assert refusal(gcp.create, "gpu-a", TOKEN).error == "throttled"
     assert cloud.billing() == []
 
     cloud.creates_per_second = 1
@@ -157,27 +179,27 @@ def test_a_throttled_create_makes_nothing_and_its_token_still_works(cloud, gcp):
 def test_a_strangers_machine_of_the_same_name_is_not_taken_for_ours(cloud, gcp):
     cloud.add_existing("gpu-a", running=True)
 
-    assert refused(gcp.create, "gpu-a").error == "invalid"
+    assert refusal(gcp.create, "gpu-a").error == "invalid"
     assert gcp.list([{"name": "gpu-a", "place": ZONE}]) == []
 
 
 def test_refusals_are_classed_by_their_reason(cloud, gcp):
-    for error, *refusal in [
+    for error, *reply in [
         ("throttled", 403, "rateLimitExceeded"), ("throttled", 403, "userRateLimitExceeded"), ("throttled", 429, "x"),
         ("throttled", 403, "quotaExceeded", "Too many.", "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED"),
         ("quota", 403, "quotaExceeded"), ("no_capacity", 503, "insufficientCapacity"),
         ("no_capacity", 429, "rateLimitExceeded", "Sold out.", "RESOURCE_AVAILABILITY"),
         ("denied", 403, "forbidden"), ("invalid", 400, "invalid"), ("invalid", 404, "notFound"),
     ]:
-        cloud.inject(cloud.CREATE, refuse(*refusal))
-        assert refused(gcp.create, "gpu-a").error == error, refusal
+        cloud.inject(cloud.CREATE, refuse(*reply))
+        assert refusal(gcp.create, "gpu-a").error == error, reply
 
 
 def test_a_rejected_startup_script_is_not_quoted(cloud, gcp):
     cloud.inject(cloud.CREATE, refuse(400, "invalid", "Invalid value for field 'resource.metadata': 'hunter2'."))
 
-    assert "hunter2" not in refused(gcp.create, "gpu-a", startup_script="hunter2").message
-    assert "256 KiB" in refused(gcp.create, "gpu-a", startup_script="#" * (256 * 1024 + 1)).message
+    assert "hunter2" not in refusal(gcp.create, "gpu-a", startup_script="hunter2").message
+    assert "256 KiB" in refusal(gcp.create, "gpu-a", startup_script="#" * (256 * 1024 + 1)).message
 
 
 def test_a_stock_out_is_found_by_any_controller_and_the_next_zone_works(cloud, processes):
@@ -193,7 +215,7 @@ def test_a_stock_out_is_found_by_any_controller_and_the_next_zone_works(cloud, p
     [failed] = successor.list(launching(machine))
     assert (failed["id"], failed["state"], failed["failure"]) == (None, "gone", "no_capacity")
     assert "does not have enough resources" in failed["failure_message"]
-    assert refused(gcp.create, "gpu-a", machine["token"]).error == "no_capacity"
+    assert refusal(gcp.create, "gpu-a", machine["token"]).error == "no_capacity"
 
     gcp.create("gpu-b", place=SECOND_ZONE)
     cloud.finish_operations()
@@ -299,7 +321,7 @@ def test_a_bad_page_is_an_error_and_never_a_smaller_fleet(cloud, gcp):
                   page('"warning": {"code": "PARTIAL_SUCCESS"}'), page('"unreachables": [1]'),
                   page('"items": {"zones/%s": {"warning": {"code": "UNREACHABLE"}}}' % ZONE)]:
         cloud.inject(cloud.LIST, fault, when=lambda request: "pageToken" in request.query)
-        assert "listing instances" in refused(gcp.list).message
+        assert "listing instances" in refusal(gcp.list).message
     assert len(gcp.list()) == 25
 
 
@@ -307,10 +329,10 @@ def test_an_outage_fails_the_listing_only_in_a_zone_that_we_use(cloud, gcp):
     gcp.create("gpu-a")
 
     cloud.unreachable = {FAR_ZONE}
-    assert states(gcp.list()) == {"gpu-a": "running"}
-    assert FAR_ZONE in refused(gcp.list, [{"name": "gpu-b", "id": f"{FAR_ZONE}/gpu-b"}]).message
+    assert states(gcp.list([{"name": "gpu-gone", "place": ZONE}])) == {"gpu-a": "running"}
+    assert FAR_ZONE in refusal(gcp.list, [{"name": "gpu-b", "id": f"{FAR_ZONE}/gpu-b"}]).message
     cloud.unreachable = {ZONE}
-    assert ZONE in refused(gcp.list).message
+    assert ZONE in refusal(gcp.list).message
 
 
 @pytest.mark.parametrize("action", ["list_operations", "get_instance"])
@@ -318,7 +340,7 @@ def test_a_missing_machine_is_not_gone_until_that_is_confirmed(cloud, gcp, actio
     known = [{"name": "gpu-a", "place": ZONE}]
     cloud.inject(action, respond(404, "<html>Not here</html>"))
 
-    assert refused(gcp.list, known).error == "unreachable"
+    assert refusal(gcp.list, known).error == "unreachable"
     assert gcp.list(known) == []
 
 
@@ -327,8 +349,39 @@ def test_a_delete_that_is_not_accepted_is_an_error(cloud, gcp):
     cloud.inject(cloud.DESTROY, respond(404, "<html>Not here</html>"))
     cloud.machine("gpu-a").resource["deletionProtection"] = True
 
-    assert refused(gcp.destroy, machine).error == "unknown_outcome"
-    assert "protected" in refused(gcp.destroy, machine).message
+    assert refusal(gcp.destroy, machine).error == "unknown_outcome"
+    assert "protected" in refusal(gcp.destroy, machine).message
+
+
+@pytest.mark.parametrize("verb", ["destroy", "stop"])
+def test_a_release_that_fails_late_is_explained_and_tried_again(cloud, gcp, verb):
+    release, machine = getattr(gcp, verb), gcp.create("gpu-a")
+    cloud.fail_releases = "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE"
+
+    release(machine)
+    assert not cloud.calls("get_operation")
+    cloud.operation_seconds = math.inf
+    for _ in range(2):  # the reason stands while the next try is under way
+        assert refusal(release, machine).message == "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE: It is in use."
+    assert len(cloud.unfinished) == 1
+
+    cloud.finish_operations()
+    cloud.fail_releases, cloud.operation_seconds = None, 0
+    refusal(release, machine)
+    assert cloud.billing() == []
+    release(machine)
+
+
+def test_a_release_is_tried_again_although_its_operation_cannot_be_read(cloud, gcp):
+    machine = gcp.create("gpu-a")
+    cloud.fail_releases = "INTERNAL_ERROR"
+    gcp.destroy(machine)
+    cloud.fail_releases = None
+    cloud.inject("get_operation", refuse(403, "forbidden"))
+
+    gcp.destroy(machine)
+
+    assert cloud.leftovers() == []
 
 
 def test_existing_instances_are_started_and_stopped_and_never_deleted(cloud, processes):
@@ -348,7 +401,7 @@ def test_existing_instances_are_started_and_stopped_and_never_deleted(cloud, pro
 
     gcp.stop(machine)
     gcp.stop(machine)
-    assert refused(gcp.destroy, machine).error == "invalid"
+    assert refusal(gcp.destroy, machine).error == "invalid"
     assert states(gcp.list([machine])) == {"trainer-1": "stopped", "trainer-2": "running"}
     assert not cloud.calls(cloud.DESTROY)
 
@@ -372,15 +425,15 @@ def test_a_start_waits_its_turn_behind_a_stop(cloud, gcp):
 
     gcp.stop(machine)
 
-    assert refused(gcp.start, machine).error == "throttled"
+    assert refusal(gcp.start, machine).error == "throttled"
 
 
-def test_an_instance_name_that_two_zones_share_is_refused(cloud, processes):
+def test_an_instance_name_that_two_zones_share_is_refusal(cloud, processes):
     for zone in ZONE, SECOND_ZONE:
         cloud.add_existing("trainer", zone=zone)
     gcp = cloud.driver(processes, cloud.target(instances=["trainer"], zones=[ZONE, SECOND_ZONE]))
 
-    assert "take one zone out" in refused(gcp.list).message
+    assert "take one zone out" in refusal(gcp.list).message
 
 
 def test_a_worker_boots_learns_its_name_and_sees_its_spot_notice(cloud, processes, queue):

@@ -11,6 +11,7 @@ from harness.programs import BUILD, ROOT, run
 from harness.provider_driver import Refusal
 
 T4 = {"machine_type": "n1-standard-8", "accelerator": "nvidia-tesla-t4", "accelerator_count": 2}
+H100 = {"machine_type": "a3-highgpu-8g"}
 ALL_GPUS = "global/GPUS_ALL_REGIONS"
 
 
@@ -81,6 +82,45 @@ def test_a_quota_that_google_does_not_tell_is_left_out(cloud, processes):
         gcp.call("quotas")
 
 
+def family_limit(value, regions, **dimensions):
+    return {"dimensions": dimensions, "applicableLocations": regions, "details": {"value": value} if value else {}}
+
+
+def test_a_family_quota_has_its_limit_from_cloud_quotas_and_its_use_from_everyones_instances(cloud, processes):
+    cloud.permissions = least_permissions()
+    cloud.family_quotas = [
+        family_limit("64", ["us-central1"], region="us-central1", gpu_family="NVIDIA_H100_MEGA"),
+        family_limit("24", ["us-central1"], region="us-central1", gpu_family="NVIDIA_H100"),
+        family_limit("-1", ["europe-west4"], gpu_family="NVIDIA_H100"),
+        family_limit(None, ["us-central1", "us-east1", "europe-west4"])]
+    cloud.add_existing("theirs", running=True, zone="us-central1-b", **H100)
+    cloud.add_existing("stopped", **H100)
+    cloud.add_existing("spot", running=True, scheduling={"provisioningModel": "SPOT"}, **H100)
+    cloud.add_existing("far", running=True, zone="europe-west4-a", **H100)
+    cloud.add_existing("mega", running=True, machine_type="a3-megagpu-8g")
+    gcp = cloud.driver(processes, cloud.target(**H100, zones=list(catalog.ZONES)), cloud.target(**H100, spot=True),
+                       cloud.target(**H100, gpu_quota="none"))
+    gcp.create("gpu-a")
+
+    report = gcp.call("quotas")
+
+    assert [(each["name"], each["limit"], each["used"]) for each in report["quotas"] if each["name"] != ALL_GPUS] == [
+        ("us-central1/NVIDIA_H100", 24, 16), ("us-east1/NVIDIA_H100", 0, 0)]
+    assert needs(report) == {"us-central1/NVIDIA_H100": 8, "us-east1/NVIDIA_H100": 8, ALL_GPUS: 8}
+    assert needs(report, 1) == needs(report, 2) == {ALL_GPUS: 8}
+
+
+def test_a_family_quota_that_cannot_be_read_is_never_zero(cloud, processes):
+    gcp = cloud.driver(processes, cloud.target(**H100))
+
+    for body in "{}", '{"dimensionsInfos": [{"applicableLocations": ["us-central1"]}]}':
+        cloud.inject("get_family_quotas", respond(200, body))
+        assert needs(gcp.call("quotas")) == {ALL_GPUS: 8}
+    cloud.inject("get_family_quotas", refuse(503, "backendError"))
+    with pytest.raises(Refusal, match="quota NVIDIA_H100"):
+        gcp.call("quotas")
+
+
 def test_a_faulty_target_does_not_hide_the_quotas_of_the_others(cloud, processes):
     gcp = cloud.driver(processes, cloud.target(template="missing"), cloud.target(zones=["us-west9-z"]), cloud.target())
 
@@ -146,6 +186,7 @@ def test_the_example_role_is_enough_for_everything(cloud, processes):
     assert cloud.billing() == ["gpu-0", "gpu-1", "gpu-2", "trainer"]
     for machine in machines:
         gcp.destroy(machine)
+    gcp.stop(trainer)
     gcp.stop(trainer)
     assert [machine["state"] for machine in gcp.list(machines)] == ["stopped"]
 

@@ -14,7 +14,7 @@ from clouds.generic import Generic
 from clouds.local import Local
 from clouds.paperspace import Paperspace
 from harness.programs import WORKER
-from harness.provider_driver import INSTALLATION, ProviderDriver, Refusal
+from harness.provider_driver import INSTALLATION, ProviderDriver, Refusal, refusal
 from harness.waiting import until
 
 PAGED = [Ec2, Batch, Gcp, Paperspace]
@@ -253,6 +253,7 @@ def test_an_existing_machine_is_started_and_stopped_however_often_that_is_asked(
             driver.call(verb, **machine, token=str(uuid.uuid4()))
             await_states(driver, {name: state}, machine)
         assert cloud.billing() == billing
+    assert refusal(driver.destroy, machine).error == "invalid"
     assert not cloud.calls(cloud.CREATE) and not cloud.calls(cloud.DESTROY)
 
 

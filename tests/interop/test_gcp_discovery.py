@@ -1,4 +1,5 @@
-"""The GCP provider's tests again, with each request and reply held against Compute Engine's discovery document."""
+"""The GCP provider's tests again, with each request and reply held against Google's discovery documents."""
+import functools
 import json
 
 import pytest
@@ -12,6 +13,8 @@ from e2e.test_gcp_checks import *  # noqa: F401, F403
 from harness.programs import ROOT
 
 INSTANCES = f"{API}projects/acme-ml/zones/us-central1-a/instances"
+# Every other action is Compute Engine's. The client library has no description of Cloud Quotas.
+APIS = {"test_permissions": "cloudresourcemanager", "get_family_quotas": None, "oauth": None, "metadata": None}
 
 
 class RecordingGcp(Gcp):
@@ -24,19 +27,19 @@ class RecordingGcp(Gcp):
         return self.replies[id(request)]
 
 
-@pytest.fixture(scope="session")
-def discovery():
-    found = list(ROOT.glob("build/discovery/**/compute.v1.json"))
+@functools.cache
+def discovery(api):
+    found = list(ROOT.glob(f"build/discovery/**/{api}.v1.json"))
     assert found, "run scripts/install-discovery"
     return Discovery(found[0])
 
 
 @pytest.fixture
-def cloud(tmp_path, discovery):
+def cloud(tmp_path):
     with RecordingGcp(tmp_path) as started:
         yield started
-    assert {problem for request in started.requests if request.path.startswith(API)
-            for problem in discovery.check(request, started.replies.get(id(request)))} == set()
+    assert {problem for request in started.requests if (api := APIS.get(request.action, "compute"))
+            for problem in discovery(api).check(request, started.replies.get(id(request)))} == set()
 
 
 @pytest.mark.parametrize("target, body, answer, problem", [
@@ -50,7 +53,7 @@ def cloud(tmp_path, discovery):
     ("?fields=error/errors(why)", {"name": "a"}, {}, "field why is unknown"),
     ("/a/boot", {}, {}, "there is no method POST projects/acme-ml/zones/us-central1-a/instances/a/boot"),
 ])
-def test_the_validator_notices_a_departure(discovery, target, body, answer, problem):
+def test_the_validator_notices_a_departure(target, body, answer, problem):
     request = Request("POST", INSTANCES + target, {}, json.dumps(body).encode())
 
-    assert list(discovery.check(request, reply(answer))) == [problem]
+    assert list(discovery("compute").check(request, reply(answer))) == [problem]

@@ -151,9 +151,8 @@ static bool add_quota(const struct aws *aws, const struct census *census, const 
 {
     struct quota quota = { .name = code, .unit = "vCPUs" };
 
-    ARRAY_EACH(known, &out->quotas)
-        if (text_equal(known->name, code))
-            return true;
+    if (quota_report_has(out, code))
+        return true;
     if (!read_limit(aws, census->arena, code, &quota.limit, err))
         return error_wrap(err, "quota %s", code);
     ARRAY_EACH(instance, &census->instances)
