@@ -93,6 +93,21 @@ def test_a_machine_that_expired_keys_cannot_end_costs_money_until_the_file_is_re
     assert system.status()["cost_per_hour"] == 0
 
 
+@on(Gcp)
+def test_a_delete_that_google_accepts_and_then_fails_is_shown_with_its_reason(system, cloud):
+    cloud.fail_releases = "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE"
+    system.configure_on(cloud, provider={"refresh": "200ms"})
+    system.start()
+    system.submit()
+
+    assert cloud.fail_releases in until(lambda: system.blocked("release"))
+    assert cloud.fail_releases in until(lambda: system.events("provider.failing", "began"))[0]
+
+    cloud.fail_releases = None
+    system.await_zero(cloud)
+    until(lambda: system.events("provider.failing", "ended"))
+
+
 @on(Batch)
 def test_a_batch_job_that_stays_runnable_is_ended_with_the_reason_that_aws_gives(system, cloud):
     cloud.stuck = "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT - no instance type has that many GPUs"

@@ -179,5 +179,5 @@ def test_the_desk_example_wakes_and_suspends_a_machine(processes, tmp_path):
         driver.stop(desk)
     [call] = (tmp_path / "ssh-calls").read_text().splitlines()
     assert call.endswith("127.0.0.1 sudo -n systemctl suspend")
-    with pytest.raises(Refusal, match="^unsupported"):
+    with pytest.raises(Refusal, match="^invalid"):
         driver.destroy(desk)
