@@ -72,6 +72,11 @@ bool budget_is_exhausted(const struct pass *pass)
     return per_month >= 0 && pass->plan.spent_this_month >= per_month - ROUNDING;
 }
 
+bool budget_rate_is_too_high(const struct pass *pass, double per_hour)
+{
+    return pass->config->budget.per_hour >= 0 && per_hour > pass->config->budget.per_hour + ROUNDING;
+}
+
 void budget_begin(struct pass *pass)
 {
     double per_month = pass->config->budget.per_month;
@@ -104,7 +109,7 @@ const char *budget_objection(const struct pass *pass, double price)
     const struct budget *budget = &pass->config->budget;
     double rate = pass->plan.cost_per_hour + price;
 
-    if (budget->per_hour >= 0 && rate > budget->per_hour + ROUNDING)
+    if (budget_rate_is_too_high(pass, rate))
         return pass_text(pass, "another machine would bring the cost to %.2f an hour, and per_hour is %.2f", rate,
                          budget->per_hour);
     if (budget_is_exhausted(pass) ||

@@ -77,11 +77,7 @@ static bool is_trying_to_launch(const struct pass *pass, const char *pool)
 {
     const struct roster *roster = map_get(pass->rosters_by_name, pool);
 
-    if (roster)
-        ARRAY_EACH(member, &roster->members)
-            if (machine_is_coming(&(*member)->machine))
-                return true;
-    return false;
+    return roster && roster_awaits_machines(roster);
 }
 
 void conditions_settle(struct pass *pass)

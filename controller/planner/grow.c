@@ -63,8 +63,6 @@ static bool suits(const struct route *route, int64_t slots)
 /* The first open route from `*next` on to a machine of at least `slots`. Within a pass, routes only ever close. */
 static const struct route *open_route(struct launcher *launcher, size_t *next, int64_t slots)
 {
-    if (launcher->roster->frozen || launcher->present >= launcher->bounds->ceiling.machines)
-        return NULL;
     for (; *next < launcher->routes.count; ++*next) {
         const struct route *route = &launcher->routes.items[*next];
 
@@ -72,10 +70,33 @@ static const struct route *open_route(struct launcher *launcher, size_t *next, i
             continue;
         if (route_is_awaited(launcher->pass, route))
             return NULL;
-        if (!route_obstacle(launcher->pass, launcher->roster, &launcher->routes, route, 1).reason)
+        if (!route_obstacle(launcher->pass, launcher->roster, &launcher->routes, route, (struct want){ slots, 1 })
+                 .reason)
             return route;
     }
     return NULL;
+}
+
+static bool has_room(const struct launcher *launcher)
+{
+    return !launcher->roster->frozen && launcher->present < launcher->bounds->ceiling.machines;
+}
+
+static void explain_routes(struct launcher *launcher, struct want want)
+{
+    struct pass *pass = launcher->pass;
+
+    ARRAY_EACH(route, &launcher->routes) {
+        if (!suits(route, want.slots))
+            continue;
+
+        struct blocked obstacle = route_obstacle(pass, launcher->roster, &launcher->routes, route, want);
+
+        if (obstacle.reason)
+            roster_block(pass, launcher->roster, obstacle.cause, obstacle.reason);
+        if (obstacle.reason && obstacle.cause == CAUSE_QUOTA)
+            pass->plan.providers[route->way.target->provider->index].quota_blocks = true;
+    }
 }
 
 static void explain_ceiling(const struct launcher *launcher, int64_t wanted)
@@ -91,23 +112,15 @@ static void explain_ceiling(const struct launcher *launcher, int64_t wanted)
 
 static void explain(struct launcher *launcher, int64_t slots, int64_t wanted)
 {
-    struct pass *pass = launcher->pass;
     int64_t allowed = min_of(wanted, launcher->bounds->ceiling.machines - launcher->present);
 
     launcher->growth.lacking += wanted;
     if (launcher->roster->frozen)
         return;
     if (allowed > 0)
-        ARRAY_EACH(route, &launcher->routes) {
-            struct blocked obstacle = suits(route, slots)
-                                          ? route_obstacle(pass, launcher->roster, &launcher->routes, route, allowed)
-                                          : (struct blocked){ 0 };
-
-            if (obstacle.reason)
-                roster_block(pass, launcher->roster, obstacle.cause, obstacle.reason);
-            if (obstacle.reason && obstacle.cause == CAUSE_QUOTA)
-                pass->plan.providers[route->way.target->provider->index].quota_blocks = true;
-        }
+        explain_routes(launcher, (struct want){ slots, allowed });
+    else if (open_route(launcher, &(size_t){ 0 }, slots))
+        launcher->roster->only_lacks_room = true;
     if (allowed < wanted)
         explain_ceiling(launcher, wanted - max_of(allowed, 0));
 }
@@ -154,7 +167,7 @@ static void launch_for_work(struct launcher *launcher, struct work *work)
                                                       "no machine has room for a job of %" PRId64 " slots", lot->slots);
         const struct route *route;
 
-        for (size_t next = 0; lot->count && (route = open_route(launcher, &next, lot->slots));) {
+        for (size_t next = 0; lot->count && has_room(launcher) && (route = open_route(launcher, &next, lot->slots));) {
             launch(launcher, route, why);
             work_take(work, route->way.target->slots, lot->slots);
         }
@@ -167,7 +180,8 @@ static void launch_for_floor(struct launcher *launcher)
     const char *reason = pass_text(launcher->pass, "%s is %" PRId64, floor->source, floor->machines);
     const struct route *route;
 
-    for (size_t next = 0; launcher->staying < floor->machines && (route = open_route(launcher, &next, 1));)
+    for (size_t next = 0;
+         launcher->staying < floor->machines && has_room(launcher) && (route = open_route(launcher, &next, 1));)
         launch(launcher, route, reason);
 }
 

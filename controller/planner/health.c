@@ -68,13 +68,50 @@ static const char *dismissal(struct pass *pass, const struct member *member)
     return NULL;
 }
 
+static const char *clue_to_failed_boot(const struct member *member)
+{
+    if (member->crew.unhealthy)
+        return member->crew.unhealthy->unhealthy;
+    ARRAY_EACH(listener, &member->roster->external)
+        if (!member->machine.trouble && (*listener)->registered_at > member->machine.requested_at)
+            return "a worker registered meanwhile without naming one of our machines: check its --machine";
+    return member->machine.trouble;
+}
+
+/* Without listeners only a listing can tell that it is ready, and it may be running a job by now. */
+static bool boot_is_hidden(const struct pass *pass, const struct member *member)
+{
+    const struct provider_view *view = &pass->snapshot->providers[member->provider->index];
+
+    return !member->roster->pool->listeners && member->machine.state == MACHINE_BOOTING &&
+           (view->failure || !view->listing);
+}
+
+/* One machine stands for all that its provider delays. */
+static void explain_delay(struct pass *pass, const struct member *member)
+{
+    const struct machine *machine = &member->machine;
+
+    if (roster_is_blocked(member->roster, CAUSE_PROVIDER))
+        return;
+    if (machine->state == MACHINE_REQUESTED && machine->trouble)
+        roster_block(pass, member->roster, CAUSE_PROVIDER,
+                     pass_text(pass, "provider %s has not accepted the launch of %s yet: %s", machine->provider,
+                               machine->name, machine->trouble));
+    else if (boot_is_hidden(pass, member))
+        roster_block(pass, member->roster, CAUSE_PROVIDER,
+                     pass_text(pass, "whether %s runs is unknown until provider %s can be listed", machine->name,
+                               machine->provider));
+}
+
 static void check_boot(struct pass *pass, struct member *member)
 {
     const struct machine *machine = &member->machine;
     const struct pool *pool = member->roster->pool;
     const char *reason;
 
-    if (machine_is_unsent(machine))
+    explain_delay(pass, member);
+    if (machine_is_unsent(machine) || boot_is_hidden(pass, member))
         return;
     if (pass_due(pass, pass_deadline(pass, machine->requested_at, pool->boot_timeout_ms)))
         reason = pass_text(pass, "was not ready after %s", duration_format(pool->boot_timeout_ms).text);
@@ -83,10 +120,10 @@ static void check_boot(struct pass *pass, struct member *member)
     else
         return;
 
-    const char *detail = member->crew.unhealthy ? member->crew.unhealthy->unhealthy : machine->trouble;
+    const char *clue = clue_to_failed_boot(member);
 
-    if (detail)
-        reason = pass_text(pass, "%s (%s)", reason, detail);
+    if (clue)
+        reason = pass_text(pass, "%s (%s)", reason, clue);
     member_tell(pass, member, EVENT_BOOT_FAILED, "%s", reason);
     rest_after_failure(pass, member, reason);
     member_retire(pass, member, reason);
@@ -120,6 +157,7 @@ static void check_service(struct pass *pass, struct member *member)
 
     if (member->is_down) {
         member_tell(pass, member, EVENT_MACHINE_LOST, "stopped, though gpuscale did not release it");
+        rest_after_loss(pass, member);
         member_retire(pass, member, "stopped by itself, or by someone else");
     } else if (fault) {
         member_tell(pass, member, EVENT_MACHINE_FAILED, "%s", fault);
@@ -127,6 +165,8 @@ static void check_service(struct pass *pass, struct member *member)
         member_retire(pass, member, fault);
     } else {
         rests_forgive(pass, member);
+        if (member->crew.slots && !member_awaits_workers(pass, member))
+            rests_check_sizes(pass, member);
     }
 }
 

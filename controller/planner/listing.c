@@ -14,6 +14,7 @@ static void ended(struct pass *pass, struct member *member, const char *detail)
         member_tell(pass, member, EVENT_MACHINE_RELEASED, "is gone");
     } else if (machine->state == MACHINE_READY) {
         member_tell(pass, member, EVENT_MACHINE_LOST, "is gone, though gpuscale did not release it%s", because);
+        rest_after_loss(pass, member);
     } else {
         const char *reason =
             pass_text(pass, "%s%s", machine->id ? "ended before it was ready" : "never appeared",
@@ -136,6 +137,9 @@ static void present(struct pass *pass, struct member *member, const struct insta
     else
         running(pass, member, instance);
 
+    /* Parking is a saving, never worth leaving a machine running for. */
+    if (!machine->borrowed && member_release_is_overdue(pass, member))
+        machine->parking = false;
     if (is_down && !machine->resumed)
         member_accept(pass, member);
     if (machine->state == MACHINE_BOOTING)

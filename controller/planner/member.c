@@ -2,6 +2,7 @@
 
 #include "common/number.h"
 #include "common/text.h"
+#include "controller/planner/rests.h"
 
 void member_act(struct pass *pass, struct member *member, enum action_kind kind, const char *reason)
 {
@@ -54,10 +55,14 @@ void member_retire(struct pass *pass, struct member *member, const char *reason)
 
 void member_preempt(struct pass *pass, struct member *member)
 {
+    static const struct error too_soon = { ERR_NO_CAPACITY, "a machine was taken back before it was ready" };
+
     if (member->machine.preempted)
         return;
     member->machine.preempted = true;
     member_tell(pass, member, EVENT_MACHINE_PREEMPTED, "is being taken back by %s", member->machine.provider);
+    if (machine_is_coming(&member->machine))
+        rest_after_refusal(pass, member, &too_soon);
 }
 
 bool member_is_outdated(struct pass *pass, const struct member *member)
@@ -67,9 +72,20 @@ bool member_is_outdated(struct pass *pass, const struct member *member)
 
     if (machine->borrowed)
         return false;
-    return !member->target ||
-           (machine->fingerprint && !text_equal(machine->fingerprint, member->target->fingerprint)) ||
-           (max_age_ms && pass_due(pass, machine->created_at + max_age_ms));
+    return !member_matches_target(member) || (max_age_ms && pass_due(pass, machine->created_at + max_age_ms));
+}
+
+bool member_awaits_workers(struct pass *pass, const struct member *member)
+{
+    return member->crew.slots < member->machine.slots &&
+           !pass_due(pass, member->machine.ready_at + member->roster->pool->listener_timeout_ms);
+}
+
+bool member_release_is_overdue(struct pass *pass, const struct member *member)
+{
+    int64_t patience_ms = max_of(member->roster->pool->lost_after_ms, 2 * member->provider->settle_ms);
+
+    return member->machine.state == MACHINE_RELEASING && pass_due(pass, member->machine.changed_at + patience_ms);
 }
 
 int64_t member_idle_since(const struct member *member)

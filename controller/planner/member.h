@@ -20,5 +20,9 @@ void member_preempt(struct pass *pass, struct member *member);
 
 /* Its target has changed in a way that matters, or has given way to another on the same provider, or it is too old. */
 bool member_is_outdated(struct pass *pass, const struct member *member);
+/* It was ready only just now, and has fewer slots than it should: its workers may register one after another. */
+bool member_awaits_workers(struct pass *pass, const struct member *member);
+/* It has been releasing for longer than any cloud should need. */
+bool member_release_is_overdue(struct pass *pass, const struct member *member);
 /* The later of becoming ready and the end of its last work. */
 int64_t member_idle_since(const struct member *member);

@@ -71,8 +71,6 @@ static const struct target *target_of(const struct member *member)
 /* What the configuration says of a machine that it still describes holds at once, and outdates nothing. */
 static void follow_target(struct machine *machine, const struct target *target)
 {
-    if (machine->fingerprint && !text_equal(machine->fingerprint, target->fingerprint))
-        return;
     if (!text_equal(machine->quota, target->quota.name))
         machine->quota = target->quota.name;
     machine->quota_units = target->quota.units;
@@ -92,7 +90,7 @@ static void enrol(struct pass *pass, struct member *member, const struct machine
     if (member->provider && !text_equal(member->machine.scope, member->provider->scope))
         member->provider = NULL;
     member->target = target_of(member);
-    if (member->target)
+    if (member_matches_target(member))
         follow_target(&member->machine, member->target);
     *ARRAY_PUSH(pass->arena, &member->roster->members) = member;
     *ARRAY_PUSH(pass->arena, &pass->members) = member;
@@ -219,6 +217,14 @@ bool roster_is_blocked(const struct roster *roster, enum cause cause)
 {
     ARRAY_EACH(blocked, &roster->plan.blocked)
         if (blocked->cause == cause)
+            return true;
+    return false;
+}
+
+bool roster_awaits_machines(const struct roster *roster)
+{
+    ARRAY_EACH(member, &roster->members)
+        if (machine_is_coming(&(*member)->machine))
             return true;
     return false;
 }

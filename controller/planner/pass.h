@@ -30,6 +30,14 @@ struct member {
     bool needed;    /* the pool would not have enough without it */
 };
 
+/* It has a target, which still describes it. */
+static inline bool member_matches_target(const struct member *member)
+{
+    const char *fingerprint = member->machine.fingerprint;
+
+    return member->target && (!fingerprint || text_equal(fingerprint, member->target->fingerprint));
+}
+
 struct members {
     ARRAY(struct member *);
 };
@@ -50,6 +58,7 @@ struct roster {
     int64_t smallest_job; /* the slots of the smallest that waits; 0 if none does */
     int64_t succeeded_at; /* the latest success of any live listener that is not failing now */
     bool frozen;          /* paused or only observed: nothing is decided for it */
+    bool only_lacks_room; /* it is full, and nothing else keeps it from the machine that a waiting job needs */
     bool herd_is_held;    /* most of it is silent, so the fault is probably not the machines' */
 };
 
@@ -65,6 +74,7 @@ struct pass {
     } rosters;
     struct map *rosters_by_name, *members_by_name;
     struct ledger *ledgers; /* by provider_config.index */
+    double kept_per_hour;   /* the prices of the machines that the pools so far keep */
     uint64_t random[2];
 };
 
@@ -88,4 +98,6 @@ void pass_event(struct pass *pass, enum event_kind kind, const char *pool, const
 /* A reason that the pool already gives is not given twice. */
 void roster_block(struct pass *pass, struct roster *roster, enum cause cause, const char *reason);
 bool roster_is_blocked(const struct roster *roster, enum cause cause);
+/* One of its machines is requested or booting. */
+bool roster_awaits_machines(const struct roster *roster);
 void roster_note(struct pass *pass, struct roster *roster, const char *note);

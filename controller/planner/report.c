@@ -77,6 +77,10 @@ static void add_conditions(cJSON *report, const struct plan *plan)
     cJSON *conditions = cJSON_AddArrayToObject(report, "conditions");
 
     ARRAY_EACH(condition, &plan->memory.conditions) {
+        /* Until it is told, it is only the clock that times the wait. */
+        if (!condition->told_at && event_type_named(condition->name) == &event_types[EVENT_QUEUE_STALLED])
+            continue;
+
         cJSON *json = json_append_object(conditions);
 
         json_add_string(json, "name", condition->name);

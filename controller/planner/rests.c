@@ -1,5 +1,7 @@
 #include "controller/planner/rests.h"
 
+#include <inttypes.h>
+
 #include "common/duration.h"
 #include "common/number.h"
 #include "common/text.h"
@@ -44,6 +46,11 @@ static const char *boot_key(const struct pass *pass, const struct roster *roster
 {
     return pass_text(pass, "boot %s %s %s", roster->pool->name, way.target->name,
                      way.target->spec.instances.count ? way.machine : way.target->fingerprint);
+}
+
+static const char *size_key(const struct pass *pass, const struct roster *roster, struct way way, int64_t slots)
+{
+    return pass_text(pass, "size %" PRId64 " %s", slots, boot_key(pass, roster, way));
 }
 
 static struct rest *find(const struct pass *pass, const char *key)
@@ -93,6 +100,43 @@ const struct rest *rest_of_boots(const struct pass *pass, const struct roster *r
     return pass->plan.memory.rests.count ? find(pass, boot_key(pass, roster, way)) : NULL;
 }
 
+const struct rest *rest_of_size(struct pass *pass, const struct roster *roster, struct way way, int64_t slots)
+{
+    const struct rest *rest = pass->plan.memory.rests.count ? find(pass, size_key(pass, roster, way, slots)) : NULL;
+
+    return rest && !pass_due(pass, rest->ends_at) ? rest : NULL;
+}
+
+static void prolong(struct pass *pass, const struct member *failed, struct way way)
+{
+    const char *keys[] = { market_key(pass, way), request_key(pass, way), boot_key(pass, failed->roster, way) };
+    int64_t tried_at = failed->machine.requested_at;
+
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        struct rest *rest = find(pass, keys[i]);
+
+        if (rest && rest->struck_at <= tried_at && tried_at < rest->ends_at && rest->ends_at <= pass->now)
+            rest->ends_at = pass->now + failed->provider->rest_ms;
+    }
+}
+
+/* Rests that ran out while this launch was failing would send the next one back to the head of the list, and where
+ * failing is slow, the last way would never get its turn. */
+static void prolong_earlier_rests(struct pass *pass, const struct member *failed)
+{
+    for (const struct target *target = failed->roster->pool->targets.items; target <= failed->target; target++) {
+        ARRAY_EACH(name, &target->spec.instances)
+            prolong(pass, failed, (struct way){ .target = target, .machine = *name });
+        ARRAY_EACH(place, &target->spec.places) {
+            if (target == failed->target && text_equal(*place, failed->machine.place))
+                return;
+            prolong(pass, failed, (struct way){ .target = target, .place = *place });
+        }
+        if (!target->spec.places.count && !target->spec.instances.count)
+            prolong(pass, failed, (struct way){ .target = target });
+    }
+}
+
 static void strike(const struct pass *pass, struct rest *rest, int64_t first_ms)
 {
     rest->struck_at = pass->now;
@@ -115,6 +159,7 @@ void rest_after_refusal(struct pass *pass, const struct member *member, const st
     rest->cause = cause;
     rest->reason = refusal->text;
     strike(pass, rest, member->provider->rest_ms);
+    prolong_earlier_rests(pass, member);
     pass_event(pass, EVENT_LAUNCH_REFUSED, member->machine.pool, member->machine.name,
                pass_text(pass, "%s%s%s refused a launch and rests for %s: %s", way.target->name,
                          way.place ? " in " : "", text_or(way.place, ""),
@@ -139,27 +184,67 @@ void rest_after_failure(struct pass *pass, const struct member *member, const ch
 {
     const struct machine *machine = &member->machine;
 
-    if (!member->target || (machine->fingerprint && !text_equal(machine->fingerprint, member->target->fingerprint)))
+    if (!member_matches_target(member))
         return;
 
     struct rest *rest = find_or_add(pass, boot_key(pass, member->roster, way_of(member)));
 
-    /* Machines that were launched together open the breaker, but only probes lengthen its rests. */
-    if (rest->strikes >= BREAKER_STRIKES && machine->requested_at <= rest->struck_at)
+    /* Machines that were ready together count once. Boots that fail together open the breaker, but only probes
+     * lengthen its rests. */
+    if (machine->ready_at ? machine->ready_at <= rest->struck_at
+                          : rest->strikes >= BREAKER_STRIKES && machine->requested_at <= rest->struck_at)
         return;
     rest->cause = CAUSE_BOOT;
     rest->reason = reason;
     strike(pass, rest, first_boot_rest_ms(member->roster->pool));
-    if (machine->ready_at && rest->strikes == 1)
-        rest->ends_at = pass->now; /* one bad machine is replaced at once */
+    if (!machine->ready_at)
+        prolong_earlier_rests(pass, member);
+    else if (rest->strikes < BREAKER_STRIKES)
+        rest->ends_at = pass->now; /* it did boot, so its successor may well be sound */
+}
+
+void rest_after_loss(struct pass *pass, const struct member *member)
+{
+    const struct machine *machine = &member->machine;
+    bool worked_and_left = machine->worked_at >= machine->requested_at;
+
+    if (member->roster->pool->listeners && !member->crew.succeeded_at && !worked_and_left &&
+        max_of(member->crew.heard_at, machine->vacated_at) < proved_at(member))
+        rest_after_failure(pass, member, "ended soon after it was ready");
+}
+
+static void check_size(struct pass *pass, const struct member *member, int64_t slots)
+{
+    const char *key = size_key(pass, member->roster, way_of(member), slots);
+    int64_t largest = member->crew.largest;
+    struct rest *rest = largest < slots ? find_or_add(pass, key) : find(pass, key);
+
+    if (!rest)
+        return;
+    if (largest >= slots) {
+        rest->ends_at = min_of(rest->ends_at, pass->now);
+    } else if (member->machine.requested_at > rest->struck_at && rest->ends_at <= pass->now) {
+        rest->cause = CAUSE_BOOT;
+        rest->reason = pass_text(pass, "had no worker with more than %" PRId64 " slot%s, too few for a job of %" PRId64,
+                                 largest, plural(largest), slots);
+        strike(pass, rest, member->roster->pool->boot_timeout_ms);
+    }
+}
+
+void rests_check_sizes(struct pass *pass, const struct member *member)
+{
+    if (!member_matches_target(member))
+        return;
+    ARRAY_EACH(jobs, &member->roster->queued)
+        if ((*jobs)->count && (*jobs)->slots > 1 && (*jobs)->slots <= member->machine.slots)
+            check_size(pass, member, (*jobs)->slots);
 }
 
 void rests_forgive(struct pass *pass, const struct member *member)
 {
     const struct machine *machine = &member->machine;
 
-    if (!pass->plan.memory.rests.count || !member->target ||
-        (machine->fingerprint && !text_equal(machine->fingerprint, member->target->fingerprint)))
+    if (!pass->plan.memory.rests.count || !member_matches_target(member))
         return;
 
     struct way way = way_of(member);

@@ -22,10 +22,16 @@ struct way way_of(const struct member *member);
 const struct rest *rest_in_force(struct pass *pass, const struct roster *roster, struct way way);
 /* The record of this way's failed boots, whether or not it is resting now, or NULL. */
 const struct rest *rest_of_boots(const struct pass *pass, const struct roster *roster, struct way way);
+/* The rest that closes this way to jobs of that size now, or NULL. */
+const struct rest *rest_of_size(struct pass *pass, const struct roster *roster, struct way way, int64_t slots);
 
 void rest_after_refusal(struct pass *pass, const struct member *member, const struct error *refusal);
-/* For a machine that was never ready, or that failed before it had proved itself. */
+/* For a machine that was never ready, or that failed later. */
 void rest_after_failure(struct pass *pass, const struct member *member, const char *reason);
+/* For a ready machine that ended unasked, which counts as a failure only if it had not proved itself. */
+void rest_after_loss(struct pass *pass, const struct member *member);
+/* Closes a ready machine's way to the waiting jobs that its target should hold and its workers cannot, or opens it. */
+void rests_check_sizes(struct pass *pass, const struct member *member);
 /* A ready machine clears the strikes that came before it. */
 void rests_forgive(struct pass *pass, const struct member *member);
 void rests_forgive_quota(struct pass *pass, const struct provider_config *provider);

@@ -10,6 +10,8 @@
 
 static const int64_t FIRST_LISTING_PATIENCE_MS = SECONDS(5);
 
+enum { REFRESHES_TO_LOSE_TOUCH = 4 };
+
 static size_t index_of(const struct roster *roster, const struct target *target)
 {
     return (size_t)(target - roster->pool->targets.items);
@@ -32,6 +34,36 @@ static void add_parked(struct pass *pass, struct routes *routes, const struct ro
             *ARRAY_PUSH(pass->arena, routes) = (struct route){ way_of(*member), *member };
 }
 
+static bool is_out_of_touch(struct pass *pass, const struct provider_config *provider)
+{
+    const struct provider_view *view = &pass->snapshot->providers[provider->index];
+
+    return view->failure && pass_due(pass, view->listed_at + REFRESHES_TO_LOSE_TOUCH * provider->refresh_ms);
+}
+
+static void add_target(struct pass *pass, struct routes *routes, const struct roster *roster,
+                       const struct target *target)
+{
+    if (target->spec.instances.count)
+        add_parked(pass, routes, roster, target);
+    /* For a target of instances this route is always closed, and serves to say why no more can be started. */
+    if (target->spec.instances.count || !target->spec.places.count)
+        ARRAY_PUSH(pass->arena, routes)->way.target = target;
+    else
+        ARRAY_EACH(place, &target->spec.places)
+            ARRAY_PUSH(pass->arena, routes)->way = (struct way){ .target = target, .place = *place };
+}
+
+static void add_targets(struct pass *pass, struct routes *routes, const struct roster *roster, bool out_of_touch)
+{
+    ARRAY_EACH(target, &roster->pool->targets)
+        if (target->park && is_out_of_touch(pass, target->provider) == out_of_touch)
+            add_parked(pass, routes, roster, target);
+    ARRAY_EACH(target, &roster->pool->targets)
+        if (is_out_of_touch(pass, target->provider) == out_of_touch)
+            add_target(pass, routes, roster, target);
+}
+
 struct routes routes_list(struct pass *pass, struct roster *roster)
 {
     const struct pool *pool = roster->pool;
@@ -43,19 +75,8 @@ struct routes routes_list(struct pass *pass, struct roster *roster)
     ARRAY_EACH(member, &roster->members)
         if ((*member)->target && machine_is_present(&(*member)->machine))
             routes_count(&routes, *member);
-    ARRAY_EACH(target, &pool->targets)
-        if (target->park)
-            add_parked(pass, &routes, roster, target);
-    ARRAY_EACH(target, &pool->targets) {
-        if (target->spec.instances.count)
-            add_parked(pass, &routes, roster, target);
-        /* For a target of instances this route is always closed, and serves to say why no more can be started. */
-        if (target->spec.instances.count || !target->spec.places.count)
-            ARRAY_PUSH(pass->arena, &routes)->way.target = target;
-        else
-            ARRAY_EACH(place, &target->spec.places)
-                ARRAY_PUSH(pass->arena, &routes)->way = (struct way){ .target = target, .place = *place };
-    }
+    add_targets(pass, &routes, roster, false);
+    add_targets(pass, &routes, roster, true);
     return routes;
 }
 
@@ -96,11 +117,13 @@ static struct blocked no_instance_left(struct pass *pass, const struct target *t
 }
 
 static struct blocked rest_obstacle(struct pass *pass, const struct roster *roster, const struct routes *routes,
-                                    struct way way)
+                                    struct way way, int64_t slots)
 {
     const struct rest *rest = rest_in_force(pass, roster, way), *boots = rest_of_boots(pass, roster, way);
     const char *where = text_or(way.machine, way.place);
 
+    if (!rest)
+        rest = rest_of_size(pass, roster, way, slots);
     if (rest && rest->cause != CAUSE_BOOT)
         return (struct blocked){ rest->cause,
                                  pass_text(pass, "%s%s%s refused a launch, and is tried again in %s: %s",
@@ -119,7 +142,7 @@ static struct blocked rest_obstacle(struct pass *pass, const struct roster *rost
 }
 
 struct blocked route_obstacle(struct pass *pass, const struct roster *roster, const struct routes *routes,
-                              const struct route *route, int64_t wanted)
+                              const struct route *route, struct want want)
 {
     const struct target *target = route->way.target;
     struct blocked obstacle = provider_obstacle(pass, route);
@@ -132,8 +155,8 @@ struct blocked route_obstacle(struct pass *pass, const struct roster *roster, co
     if (target->spec.instances.count && !route->parked)
         return no_instance_left(pass, target);
 
-    obstacle = (struct blocked){ CAUSE_QUOTA, ledger_objection(pass, route->way, wanted) };
+    obstacle = (struct blocked){ CAUSE_QUOTA, ledger_objection(pass, route->way, want.machines) };
     if (!obstacle.reason)
         obstacle = (struct blocked){ CAUSE_BUDGET, budget_objection(pass, target->price) };
-    return obstacle.reason ? obstacle : rest_obstacle(pass, roster, routes, route->way);
+    return obstacle.reason ? obstacle : rest_obstacle(pass, roster, routes, route->way, want.slots);
 }

@@ -98,7 +98,16 @@ static const char *earlier_obstacle(struct pass *pass, const struct roster *rost
     return "its machines are booting, or its workers do not take the work";
 }
 
-/* A source that cannot tell the age of its work is timed from when the work was first blocked. */
+static bool has_only_idle_workers(const struct roster *roster)
+{
+    bool has_workers = roster->plan.external > 0;
+
+    ARRAY_EACH(member, &roster->members)
+        has_workers |= (*member)->machine.state == MACHINE_READY && (*member)->crew.slots;
+    return has_workers && !roster->plan.running;
+}
+
+/* A source that cannot tell the age of its work is timed from when the work was first blocked or left alone. */
 static void watch_waiting(struct pass *pass, const struct roster *roster)
 {
     const struct pool_plan *plan = &roster->plan;
@@ -112,7 +121,7 @@ static void watch_waiting(struct pass *pass, const struct roster *roster)
 
     bool is_old = pass_due(pass, pass->now - plan->oldest_wait_ms + patience_ms);
 
-    if (!is_old && (!obstacle || plan->oldest_wait_ms))
+    if (!is_old && (plan->oldest_wait_ms || !(obstacle || has_only_idle_workers(roster))))
         return;
     condition_raise_in(pass, roster, EVENT_QUEUE_STALLED,
                        pass_text(pass, "%" PRId64 " waiting, the oldest for %s%s: %s", plan->waiting,
@@ -149,7 +158,7 @@ void scale_pool(struct pass *pass, struct roster *roster)
     } else {
         /* While machines are lacking, one that the work cannot use is only in the way. */
         if (decision.kept_slots && !growth.lacking)
-            supply_keep(roster, &ranked, decision.kept_slots + spare);
+            supply_keep(pass, roster, &ranked, decision.kept_slots + spare);
         shrink_pool(pass, roster, &ranked, &bounds, decision.idle_grace_ms);
         shrink_outdated(pass, roster, &ranked);
     }

@@ -5,6 +5,7 @@
 #include "common/duration.h"
 #include "common/number.h"
 #include "common/text.h"
+#include "controller/planner/budget.h"
 #include "controller/planner/member.h"
 #include "controller/planner/rests.h"
 
@@ -60,48 +61,68 @@ static bool can_drain(const struct member *member)
            (roster->pool->listeners || (!member->machine.presumed_busy && roster->plan.demand_known));
 }
 
-static void shrink_to_ceiling(struct pass *pass, const struct members *ranked, const struct bound *ceiling)
+/* The limit that has no room for it beside the machines that are kept so far, or NULL. */
+static const char *limit_passed(const struct pass *pass, const struct member *member, const struct bound *ceiling,
+                                int64_t kept, int64_t kept_of_its_target)
 {
-    for (size_t i = (size_t)ceiling->machines; i < ranked->count; i++)
-        if (can_drain(ranked->items[i]))
-            member_retire(pass, ranked->items[i],
-                          pass_text(pass, "%s is %" PRId64, ceiling->source, ceiling->machines));
+    if (kept >= ceiling->machines)
+        return pass_text(pass, "%s is %" PRId64, ceiling->source, ceiling->machines);
+    if (member->target && kept_of_its_target >= member->target->max)
+        return pass_text(pass, "its target's max is %" PRId64, member->target->max);
+    if (member->machine.price > 0 && budget_rate_is_too_high(pass, pass->kept_per_hour + member->machine.price))
+        return pass_text(pass, "per_hour is %.2f", pass->config->budget.per_hour);
+    return NULL;
+}
+
+static void shrink_to_limits(struct pass *pass, const struct pool *pool, const struct members *ranked,
+                             const struct bound *ceiling)
+{
+    int64_t kept = 0;
+    int64_t *by_target = ARENA_ARRAY(pass->arena, int64_t, pool->targets.count + 1); /* the last is for none */
+
+    ARRAY_EACH(each, ranked) {
+        struct member *member = *each;
+        size_t target = member->target ? (size_t)(member->target - pool->targets.items) : pool->targets.count;
+        const char *limit = limit_passed(pass, member, ceiling, kept, by_target[target]);
+
+        if (limit && can_drain(member)) {
+            member_retire(pass, member, limit);
+        } else {
+            kept++;
+            by_target[target]++;
+            pass->kept_per_hour += member->machine.price;
+        }
+    }
 }
 
 static void keep_floor(const struct members *ranked, int64_t floor)
 {
     ARRAY_EACH(member, ranked)
-        floor -= (*member)->needed;
+        floor -= (*member)->needed && machine_is_staying(&(*member)->machine);
     ARRAY_EACH(member, ranked)
-        if (floor > 0 && !(*member)->needed) {
+        if (floor > 0 && !(*member)->needed && machine_is_staying(&(*member)->machine)) {
             (*member)->needed = true;
             floor--;
         }
 }
 
-/* In a full pool, a machine that is too small for any job that waits gives up its place, even as a spare. */
-static void make_way(const struct roster *roster, const struct members *ranked)
+/* In a full pool, a machine that is too small for any job that waits gives up its place, even as a spare. Something
+ * else in the way may be of its own making, unless it was launched while the job was waiting already. */
+static void make_way(const struct pass *pass, const struct roster *roster, const struct members *ranked)
 {
     struct member *last = NULL;
 
     ARRAY_EACH(member, ranked)
         if ((*member)->crew.slots && !(*member)->crew.busy && (*member)->crew.largest < roster->smallest_job)
             last = *member;
-    if (last)
+    if (last && (roster->only_lacks_room || last->machine.requested_at < pass->now - roster->plan.oldest_wait_ms))
         last->needed = false;
 }
 
-void shrink_pool(struct pass *pass, struct roster *roster, const struct members *ranked, const struct bounds *bounds,
-                 int64_t grace_ms)
+static void shrink_idle(struct pass *pass, struct roster *roster, const struct members *ranked, int64_t grace_ms)
 {
     int64_t idle = 0, first_release_at = NEVER;
 
-    shrink_to_ceiling(pass, ranked, &bounds->ceiling);
-    if (!roster->plan.demand_known)
-        return;
-    keep_floor(ranked, bounds->floor.machines);
-    if (roster_is_blocked(roster, CAUSE_MAX) && (int64_t)ranked->count >= bounds->ceiling.machines)
-        make_way(roster, ranked);
     ARRAY_EACH(each, ranked) {
         struct member *member = *each;
 
@@ -125,6 +146,33 @@ void shrink_pool(struct pass *pass, struct roster *roster, const struct members 
         roster_note(pass, roster,
                     pass_text(pass, "%" PRId64 " idle machine%s kept in case work comes; the first goes in %s", idle,
                               idle == 1 ? " is" : "s are", duration_format(first_release_at - pass->now).text));
+}
+
+static void explain_presumed(struct pass *pass, struct roster *roster, const struct members *ranked)
+{
+    int64_t count = 0;
+
+    ARRAY_EACH(member, ranked)
+        count += !(*member)->needed && (*member)->machine.presumed_busy;
+    if (count)
+        roster_note(pass, roster,
+                    pass_text(pass,
+                              "%" PRId64 " more machine%s kept until the pool has no work at all, as without "
+                              "listeners any may be busy",
+                              count, count == 1 ? " is" : "s are"));
+}
+
+void shrink_pool(struct pass *pass, struct roster *roster, const struct members *ranked, const struct bounds *bounds,
+                 int64_t grace_ms)
+{
+    shrink_to_limits(pass, roster->pool, ranked, &bounds->ceiling);
+    if (!roster->plan.demand_known)
+        return;
+    keep_floor(ranked, bounds->floor.machines);
+    if (roster_is_blocked(roster, CAUSE_MAX) && (int64_t)ranked->count >= bounds->ceiling.machines)
+        make_way(pass, roster, ranked);
+    shrink_idle(pass, roster, ranked, grace_ms);
+    explain_presumed(pass, roster, ranked);
 }
 
 /* Why no more machines are given up for now, or NULL. */

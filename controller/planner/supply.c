@@ -72,12 +72,12 @@ struct room {
     int64_t slots, free, largest;
 };
 
-static struct room room_of(const struct member *member)
+static struct room room_of(struct pass *pass, const struct member *member)
 {
     const struct crew *crew = &member->crew;
     int64_t slots = member->machine.slots;
 
-    if (member->roster->pool->listeners && crew->slots)
+    if (member->roster->pool->listeners && crew->slots && !member_awaits_workers(pass, member))
         return (struct room){ crew->slots, crew->free, crew->largest };
     return (struct room){ slots, max_of(slots - crew->busy, 0), slots };
 }
@@ -107,7 +107,7 @@ void supply_fill(struct pass *pass, struct roster *roster, const struct members 
     roster->plan.supply = roster->plan.external;
     ARRAY_EACH(each, ranked) {
         struct member *member = *each;
-        struct room room = room_of(member);
+        struct room room = room_of(pass, member);
         int64_t presumed = min_of(unowned, room.free);
 
         unowned -= presumed;
@@ -123,18 +123,18 @@ void supply_fill(struct pass *pass, struct roster *roster, const struct members 
     work_add(pass->arena, work, 1, unowned);
 }
 
-void supply_keep(struct roster *roster, const struct members *ranked, int64_t slots)
+void supply_keep(struct pass *pass, struct roster *roster, const struct members *ranked, int64_t slots)
 {
     slots -= roster->plan.external;
     ARRAY_EACH(member, ranked)
-        slots -= (*member)->needed ? room_of(*member).slots : 0;
+        slots -= (*member)->needed ? room_of(pass, *member).slots : 0;
     ARRAY_EACH(each, ranked) {
         struct member *member = *each;
 
         if (slots <= 0 || member->needed || machine_is_unsent(&member->machine))
             continue;
         member->needed = true;
-        slots -= room_of(member).slots;
+        slots -= room_of(pass, member).slots;
         roster->plan.kept++;
     }
 }

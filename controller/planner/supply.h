@@ -11,4 +11,4 @@ struct members supply_rank(struct pass *pass, const struct roster *roster);
 void supply_fill(struct pass *pass, struct roster *roster, const struct members *ranked, const struct need *need,
                  struct work *work);
 /* Marks further machines as needed, until the pool has `slots` in all. */
-void supply_keep(struct roster *roster, const struct members *ranked, int64_t slots);
+void supply_keep(struct pass *pass, struct roster *roster, const struct members *ranked, int64_t slots);

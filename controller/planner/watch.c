@@ -2,9 +2,11 @@
 
 #include <inttypes.h>
 
+#include "common/duration.h"
 #include "common/number.h"
 #include "common/text.h"
 #include "controller/planner/conditions.h"
+#include "controller/planner/member.h"
 
 /* The next listing could tell us something about it. */
 static bool is_changing(const struct machine *machine)
@@ -38,7 +40,10 @@ static void report_stuck(struct pass *pass, const char *subject, struct member *
 {
     const struct machine *machine = &member->machine;
     const char *reason =
-        pass_text(pass, "%s still costs money, as its release failed: %s", machine->name, machine->trouble);
+        machine->trouble
+            ? pass_text(pass, "%s still costs money, as its release failed: %s", machine->name, machine->trouble)
+            : pass_text(pass, "%s still costs money, as no listing has confirmed its release after %s", machine->name,
+                        duration_format(pass->now - machine->changed_at).text);
 
     if (!roster_is_blocked(member->roster, CAUSE_RELEASE))
         roster_block(pass, member->roster, CAUSE_RELEASE, reason);
@@ -62,7 +67,7 @@ void watch_provider(struct pass *pass, const struct provider_config *provider)
             changed_at =
                 max_of(changed_at, max_of(max_of(machine->changed_at, machine->requested_at), machine->missed_at));
         plan->quota_freed |= member->was && machine_is_present(member->was) && !machine_is_present(machine);
-        if (machine->state == MACHINE_RELEASING && machine->trouble)
+        if ((machine->state == MACHINE_RELEASING && machine->trouble) || member_release_is_overdue(pass, member))
             report_stuck(pass, subject, member);
     }
     plan->list_every_ms = clamp((pass->now - changed_at) / 2, provider->refresh_ms / 30, provider->refresh_ms);
@@ -73,33 +78,51 @@ void watch_provider(struct pass *pass, const struct provider_config *provider)
         report_foreign(pass, subject, view->listing);
 }
 
-void watch_pool(struct pass *pass, struct roster *roster)
+static void report_stranded(struct pass *pass, struct roster *roster)
 {
-    const char *name = roster->pool->name;
-    const struct machine *ready = NULL, *stranded = NULL;
-    bool any_present = false, any_coming = false;
-
     ARRAY_EACH(member, &roster->members) {
         const struct machine *machine = &(*member)->machine;
 
-        any_present |= machine_is_present(machine);
-        any_coming |= machine_is_coming(machine);
-        if (machine->state == MACHINE_READY)
-            ready = machine;
-        if (!(*member)->provider && machine->state != MACHINE_GONE)
-            stranded = machine;
-    }
-    if (stranded) {
+        if ((*member)->provider || machine->state == MACHINE_GONE)
+            continue;
+
         const char *reason = pass_text(pass, "%s cannot be released, as the configuration has no provider %s (%s)",
-                                       stranded->name, stranded->provider, text_or(stranded->scope, "?"));
+                                       machine->name, machine->provider, text_or(machine->scope, "?"));
 
         roster_block(pass, roster, CAUSE_RELEASE, reason);
         condition_raise_in(pass, roster, EVENT_MACHINE_STRANDED, reason, 0);
+        return;
     }
-    if (roster->plan.waiting && !roster->plan.blocked.count && !roster->plan.actions.count)
-        roster_note(pass, roster,
-                    any_coming ? "machines are on their way for the work that waits"
-                               : "there is room for the work that waits, and no worker has taken it yet");
+}
+
+static void note_missing_slots(struct pass *pass, struct roster *roster)
+{
+    ARRAY_EACH(each, &roster->members) {
+        const struct member *member = *each;
+        const struct machine *machine = &member->machine;
+        int64_t slots = member->crew.slots;
+
+        if (machine->state == MACHINE_READY && slots && slots < machine->slots &&
+            !member_awaits_workers(pass, member)) {
+            roster_note(pass, roster,
+                        pass_text(pass, "the workers of %s offer %" PRId64 " slot%s, and its target says %" PRId64,
+                                  machine->name, slots, plural(slots), machine->slots));
+            return;
+        }
+    }
+}
+
+static void tell_if_online(struct pass *pass, struct roster *roster)
+{
+    const char *name = roster->pool->name;
+    const struct machine *ready = NULL;
+    bool any_present = false;
+
+    ARRAY_EACH(member, &roster->members) {
+        any_present |= machine_is_present(&(*member)->machine);
+        if ((*member)->machine.state == MACHINE_READY)
+            ready = &(*member)->machine;
+    }
     if (ready && !roster->record.online)
         pass_event(pass, EVENT_POOL_ONLINE, name, NULL,
                    pass_text(pass, "pool %s is online: %s is ready on %s", name, ready->name, ready->provider));
@@ -107,4 +130,16 @@ void watch_pool(struct pass *pass, struct roster *roster)
         pass_event(pass, EVENT_POOL_OFFLINE, name, NULL,
                    pass_text(pass, "pool %s is offline: its last machine is gone or stopped", name));
     roster->record.online = ready || (roster->record.online && any_present);
+}
+
+void watch_pool(struct pass *pass, struct roster *roster)
+{
+    report_stranded(pass, roster);
+    if (roster->plan.waiting && !roster->plan.blocked.count && !roster->plan.actions.count)
+        roster_note(pass, roster,
+                    roster_awaits_machines(roster)
+                        ? "machines are on their way for the work that waits"
+                        : "there is room for the work that waits, and no worker has taken it yet");
+    note_missing_slots(pass, roster);
+    tell_if_online(pass, roster);
 }

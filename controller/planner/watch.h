@@ -4,5 +4,5 @@
 #include "controller/planner/pass.h"
 
 void watch_provider(struct pass *pass, const struct provider_config *provider);
-/* Tells of a pool that comes online or goes offline, and of its machines that no provider can release. */
+/* Tells of a pool that comes online or goes offline, and of what else is odd about its machines. */
 void watch_pool(struct pass *pass, struct roster *roster);

@@ -4,7 +4,7 @@
 #include "common/text.h"
 #include "controller/reconciler/lane.h"
 
-/* When nothing waits for them, quotas are read in the place of one listing in this many. */
+/* When nothing waits for them and no machine has gone, quotas are read in the place of one listing in this many. */
 enum { LISTINGS_PER_QUOTA_READING = 10 };
 
 /* Something that is read again and again, one reading at a time. */
@@ -185,11 +185,12 @@ static int64_t listing_due_at(const struct provider_feeds *feeds)
 
 static int64_t quotas_due_at(const struct provider_feeds *feeds, const struct provider_config *provider)
 {
-    int64_t after_ms = feeds->plan.quota_freed ? provider->refresh_ms / 30 : provider->refresh_ms;
+    bool blocks = feeds->plan.quota_blocks, freed = feeds->plan.quota_freed;
+    int64_t after_ms = blocks && freed ? provider->refresh_ms / 30 : provider->refresh_ms;
 
     if (!provider->type->quotas)
         return NEVER;
-    return feed_due_at(&feeds->quotas, feeds->plan.quota_blocks ? feeds->quotas.ended_ms + after_ms : NEVER);
+    return feed_due_at(&feeds->quotas, blocks || freed ? feeds->quotas.ended_ms + after_ms : NEVER);
 }
 
 static int64_t source_due_at(const struct tracker *tracker, const struct pool *pool, size_t index)

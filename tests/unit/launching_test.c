@@ -2,6 +2,7 @@
 #include "tests/unit/world/story.h"
 
 #define TWO_CLOUDS "targets = ({ provider = 'a'; }, { provider = 'b'; });"
+#define FIVE_GPUS CLOUD("a", "quotas = ({ name = 'gpus'; limit = 5; });")
 #define EC2 "providers = ({ name = 'a'; type = 'aws'; region = 'us-east-1'; });"
 
 static void a_quota_counts_what_others_use(void **state)
@@ -59,14 +60,11 @@ static void pools_share_a_configured_quota(void **state)
 {
     struct world *world = *state;
 
-    fake_configure(
-        world,
-        "providers = (" CLOUD(
-            "a", "quotas = ({ name = 'gpus'; limit = 5; });") "); pools = ("
-                                                              "{ name = 'gpu'; min = 3; max = 3; targets = ({ provider "
-                                                              "= 'a'; quota = { name = 'gpus'; }; }); },"
-                                                              "{ name = 'big'; min = 3; max = 3; targets = ({ provider "
-                                                              "= 'a'; quota = { name = 'gpus'; units = 2; }; }); });");
+    fake_configure(world, "providers = (" FIVE_GPUS "); pools = ("
+                          "{ name = 'gpu'; min = 3; max = 3;"
+                          "  targets = ({ provider = 'a'; quota = { name = 'gpus'; }; }); },"
+                          "{ name = 'big'; min = 3; max = 3;"
+                          "  targets = ({ provider = 'a'; quota = { name = 'gpus'; units = 2; }; }); });");
 
     when_time_passes(world, MINUTES(10));
 
@@ -145,11 +143,9 @@ static void a_throttled_cloud_delivers_everything_once_and_delays_no_release(voi
 {
     struct world *world = *state;
 
-    fake_configure(world,
-                   "providers = (" CLOUD(
-                       "a", "") "); pools = ("
-                                "{ name = 'gpu'; max = 100; targets = ({ provider = 'a'; }); },"
-                                "{ name = 'old'; max = 1; idle_grace = '10s'; targets = ({ provider = 'a'; }); });");
+    fake_configure(world, "providers = ({ name = 'a'; type = 'exec'; command = ['cloud']; }); pools = ("
+                          "{ name = 'gpu'; max = 100; targets = ({ provider = 'a'; }); },"
+                          "{ name = 'old'; max = 1; idle_grace = '10s'; targets = ({ provider = 'a'; }); });");
     fake_cloud(world, "a")->creates_per_second = 2;
     given_job(world, "old", (struct fake_job){ .run_ms = SECONDS(1) });
     when_eventually(world, count_jobs(world, JOB_IS_DONE) == 1);

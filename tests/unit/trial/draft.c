@@ -67,6 +67,8 @@ void draft_edit(struct draft *draft, struct dice *dice)
         draw_limits(draft, dice);
     if (dice_one_in(dice, 3))
         pool->image++;
+    if (dice_one_in(dice, 3))
+        pool->targets[target].max = dice_between(dice, 2, 6);
     if (dice_one_in(dice, 3) && pool->target_count == 2 && !pool->targets[1 - target].is_left_out)
         pool->targets[target].is_left_out ^= true;
     if (dice_one_in(dice, 2) && pool != draft->pools)

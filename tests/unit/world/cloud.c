@@ -183,7 +183,7 @@ static bool list(struct world *world, struct fake_cloud *cloud, struct errand *e
     int64_t lag_ms = lags ? dice_between(&world->dice, 1, errand->provider->settle_ms / 3) : cloud->lag_ms;
     struct instance instance;
 
-    if (fake_strikes(world, FAULT_FAILED_LISTING))
+    if (cloud->cannot_be_listed || fake_strikes(world, FAULT_FAILED_LISTING))
         return error_set(&errand->failure, ERR_UNKNOWN_OUTCOME, "page 2 failed");
     cloud->listed_as_of = max_of(cloud->listed_as_of, world->now - lag_ms);
     ARRAY_EACH(vm, &world->vms) {

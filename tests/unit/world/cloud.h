@@ -15,7 +15,8 @@ struct fake_quota {
 struct fake_cloud {
     const char *name;
     bool idempotent;
-    bool lists_the_gone;
+    bool lists_the_gone, cannot_be_listed;
+    int64_t worker_slots;                         /* if set, what each worker offers, whatever its target says */
     int64_t reply_ms, start_ms, boot_ms, stop_ms; /* boot_ms is from running to a worker that registers */
     int64_t stock, spot_stock;                    /* the most machines of each kind that it has for us */
     const char *sold_out_place;

@@ -189,6 +189,9 @@ static bool is_explained(const struct review *review, const struct pool_plan *po
     ARRAY_EACH(provider, &review->config->providers)
         if (!pool->config->listeners && pool->notes.count && review->snapshot->providers[provider->index].failure)
             return true;
+    ARRAY_EACH(worker, &review->world->workers)
+        if ((*worker)->takes_nothing && pool->notes.count)
+            return true;
     ARRAY_EACH(machine, &review->plan->machines)
         if (machine_is_coming(*machine) && text_equal((*machine)->pool, pool->name))
             return true;

@@ -47,13 +47,18 @@ void given_jobs(struct world *world, int64_t count, int64_t run_ms)
         given_job(world, "gpu", (struct fake_job){ .run_ms = run_ms });
 }
 
-struct fake_worker *given_desk(struct world *world, int64_t slots)
+struct fake_worker *given_worker_on(struct world *world, struct vm *vm, int64_t slots)
 {
     struct fake_worker *worker = ARENA_NEW(world, struct fake_worker);
 
-    *worker = fake_worker_for(world, world->config->pools.items, NULL, slots);
+    *worker = fake_worker_for(world, world->config->pools.items, vm, slots);
     fake_worker_power_on(world, worker, 0);
     return worker;
+}
+
+struct fake_worker *given_desk(struct world *world, int64_t slots)
+{
+    return given_worker_on(world, NULL, slots);
 }
 
 struct vm *given_stray(struct world *world, const char *name, const char *installation)

@@ -20,6 +20,8 @@ void given_pool_and(struct world *world, const char *options, const char *top_op
 void given_jobs(struct world *world, int64_t count, int64_t run_ms);
 /* Its run_at counts from now. */
 void given_job(struct world *world, const char *pool, struct fake_job job);
+/* A further one, which outlives the machine. */
+struct fake_worker *given_worker_on(struct world *world, struct vm *vm, int64_t slots);
 struct fake_worker *given_desk(struct world *world, int64_t slots);
 /* A running machine of the first target, which no leader has launched. */
 struct vm *given_stray(struct world *world, const char *name, const char *installation);

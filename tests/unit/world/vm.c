@@ -35,7 +35,7 @@ struct vm *fake_vm_new(struct world *world, const struct pool *pool, const struc
     };
     vm->price = target->price;
     vm->next_at = vm->reclaim_at = NEVER;
-    vm->worker = fake_worker_for(world, pool, vm, target->slots);
+    vm->worker = fake_worker_for(world, pool, vm, vm->cloud->worker_slots ? vm->cloud->worker_slots : target->slots);
     *ARRAY_PUSH(vm, &vm->history) = (struct vm_change){ world->now, INSTANCE_STOPPED };
     *ARRAY_PUSH(world, &world->vms) = vm;
     return vm;

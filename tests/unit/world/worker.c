@@ -173,7 +173,7 @@ static void work(struct world *world, struct fake_worker *worker)
     if (worker->uses_queue && !in_touch)
         return;
     finish_tasks(world, worker);
-    if (!worker->draining && (worker->may_work || !worker->listens))
+    if (!worker->draining && !worker->takes_nothing && (worker->may_work || !worker->listens))
         take_jobs(world, worker);
     if (worker->draining && !worker->tasks.count && in_touch) {
         fake_forget(world, worker->listener);

@@ -29,7 +29,7 @@ struct fake_worker {
     } tasks;
 
     int64_t cut_off_until; /* from the database */
-    bool spot_notice, fails_jobs;
+    bool spot_notice, fails_jobs, takes_nothing;
     const char *unhealthy;
 
     int64_t ready_at, registered_at, heard_at;
