@@ -11,6 +11,11 @@ static const struct condition *find(const struct conditions *conditions, const c
     return NULL;
 }
 
+static const char *key_of(const struct pass *pass, const struct event_type *type, const char *subject)
+{
+    return pass_text(pass, "%s %s", type->name, subject);
+}
+
 static void tell(struct pass *pass, const struct condition *condition, enum event_phase phase, const char *message)
 {
     *ARRAY_PUSH(pass->arena, &pass->plan.events) = (struct event){
@@ -24,7 +29,7 @@ static void tell(struct pass *pass, const struct condition *condition, enum even
 static void raise_condition(struct pass *pass, const struct event_type *type, struct condition condition,
                             int64_t patience_ms)
 {
-    condition.key = pass_text(pass, "%s %s", type->name, condition.subject);
+    condition.key = key_of(pass, type, condition.subject);
     if (find(&pass->plan.memory.conditions, condition.key))
         return;
 
@@ -55,6 +60,14 @@ void condition_raise_in(struct pass *pass, const struct roster *roster, enum eve
     struct condition condition = { .pool = pool, .subject = pass_text(pass, "pool %s", pool), .message = message };
 
     raise_condition(pass, &event_types[kind], condition, patience_ms);
+}
+
+bool condition_has_lifted(const struct pass *pass, enum event_kind kind, const char *subject)
+{
+    const char *key = key_of(pass, &event_types[kind], subject);
+    const struct condition *old = find(&pass->snapshot->memory.conditions, key);
+
+    return old && old->told_at && !find(&pass->plan.memory.conditions, key);
 }
 
 /* A new leader has no readings at first, which must not look like everything having recovered. */

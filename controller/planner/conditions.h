@@ -9,5 +9,7 @@ void condition_raise(struct pass *pass, enum event_kind kind, const char *subjec
 /* The subject is a pool. */
 void condition_raise_in(struct pass *pass, const struct roster *roster, enum event_kind kind, const char *message,
                         int64_t patience_ms);
+/* It was told, and this pass has not raised it so far. */
+bool condition_has_lifted(const struct pass *pass, enum event_kind kind, const char *subject);
 /* Ends those that this pass has not raised. */
 void conditions_settle(struct pass *pass);

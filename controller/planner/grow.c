@@ -120,7 +120,7 @@ static void explain(struct launcher *launcher, int64_t slots, int64_t wanted)
     if (allowed > 0)
         explain_routes(launcher, (struct want){ slots, allowed });
     else if (open_route(launcher, &(size_t){ 0 }, slots))
-        launcher->roster->only_lacks_room = true;
+        launcher->roster->crowded_out = max_of(launcher->roster->crowded_out, slots);
     if (allowed < wanted)
         explain_ceiling(launcher, wanted - max_of(allowed, 0));
 }

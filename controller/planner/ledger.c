@@ -107,7 +107,7 @@ static void remember_limit(struct pass *pass, const struct provider_config *prov
                                  quota->limit < known->ceiling ? "fell" : "rose", known->ceiling, quota->limit,
                                  text_or(quota->unit, "units")));
         if (known->ceiling < quota->limit)
-            rests_forgive_quota(pass, provider);
+            rests_cut_short(pass, provider, CAUSE_QUOTA);
         known->ceiling = quota->limit;
         return;
     }
@@ -147,9 +147,14 @@ void ledger_open(struct pass *pass)
         *ARRAY_PUSH(pass->arena, &pass->plan.memory.quotas) = *known;
     ARRAY_EACH(provider, &pass->config->providers)
         open_accounts(pass, provider);
-    ARRAY_EACH(member, &pass->members)
-        if (machine_is_present(&(*member)->machine))
-            ledger_enter(pass, *member);
+    ARRAY_EACH(each, &pass->members) {
+        const struct member *member = *each;
+
+        if (machine_is_present(&member->machine))
+            ledger_enter(pass, member);
+        else if (member->has_ended && member->was && member->was->running_at)
+            rests_cut_short(pass, member->provider, CAUSE_QUOTA);
+    }
 }
 
 const char *ledger_objection(const struct pass *pass, struct way way, int64_t wanted)

@@ -56,9 +56,9 @@ struct roster {
     } queued;
     int64_t just_begun;   /* slots that became busy too late for the sources to have seen it */
     int64_t smallest_job; /* the slots of the smallest that waits; 0 if none does */
+    int64_t crowded_out;  /* the slots of the largest that would get a machine if the pool were not full */
     int64_t succeeded_at; /* the latest success of any live listener that is not failing now */
     bool frozen;          /* paused or only observed: nothing is decided for it */
-    bool only_lacks_room; /* it is full, and nothing else keeps it from the machine that a waiting job needs */
     bool herd_is_held;    /* most of it is silent, so the fault is probably not the machines' */
 };
 

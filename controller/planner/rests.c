@@ -264,11 +264,11 @@ void rests_forgive(struct pass *pass, const struct member *member)
         drop(pass, boots);
 }
 
-void rests_forgive_quota(struct pass *pass, const struct provider_config *provider)
+void rests_cut_short(struct pass *pass, const struct provider_config *provider, enum cause cause)
 {
-    const char *prefix = pass_text(pass, "market %s ", provider->name);
+    const char *prefix = pass_text(pass, "%s %s ", cause == CAUSE_PROVIDER ? "request" : "market", provider->name);
 
     ARRAY_EACH(rest, &pass->plan.memory.rests)
-        if (rest->cause == CAUSE_QUOTA && text_after(rest->key, prefix))
-            rest->ends_at = min_of(rest->ends_at, pass->now);
+        if (rest->cause == cause && rest->ends_at > pass->now && text_after(rest->key, prefix))
+            rest->ends_at = pass->plan.wake_at = pass->now;
 }

@@ -34,4 +34,5 @@ void rest_after_loss(struct pass *pass, const struct member *member);
 void rests_check_sizes(struct pass *pass, const struct member *member);
 /* A ready machine clears the strikes that came before it. */
 void rests_forgive(struct pass *pass, const struct member *member);
-void rests_forgive_quota(struct pass *pass, const struct provider_config *provider);
+/* Ends the rests that followed this provider's refusals of one cause, as that cause may have passed. */
+void rests_cut_short(struct pass *pass, const struct provider_config *provider, enum cause cause);

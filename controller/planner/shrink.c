@@ -115,8 +115,32 @@ static void make_way(const struct pass *pass, const struct roster *roster, const
     ARRAY_EACH(member, ranked)
         if ((*member)->crew.slots && !(*member)->crew.busy && (*member)->crew.largest < roster->smallest_job)
             last = *member;
-    if (last && (roster->only_lacks_room || last->machine.requested_at < pass->now - roster->plan.oldest_wait_ms))
+    if (last && (roster->crowded_out || last->machine.requested_at < pass->now - roster->plan.oldest_wait_ms))
         last->needed = false;
+}
+
+static bool anything_could_hold(const struct roster *roster, const struct members *ranked, int64_t slots)
+{
+    ARRAY_EACH(listener, &roster->external)
+        if ((*listener)->slots >= slots)
+            return true;
+    ARRAY_EACH(member, ranked)
+        if (max_of((*member)->machine.slots, (*member)->crew.largest) >= slots)
+            return true;
+    return false;
+}
+
+/* Small jobs that keep a full pool of small machines busy would starve a large one. */
+static void end_starvation(struct pass *pass, const struct roster *roster, const struct members *ranked)
+{
+    struct member *last = ranked->items[ranked->count - 1];
+
+    if (!last->crew.busy || !can_drain(last) || anything_could_hold(roster, ranked, roster->crowded_out))
+        return;
+    ARRAY_EACH(jobs, &roster->queued)
+        if ((*jobs)->slots == roster->crowded_out &&
+            pass_due(pass, (*jobs)->oldest_at + roster->pool->stalled_after_ms / 2))
+            member_retire(pass, last, pass_text(pass, "it makes way for a job of %" PRId64 " slots", (*jobs)->slots));
 }
 
 static void shrink_idle(struct pass *pass, struct roster *roster, const struct members *ranked, int64_t grace_ms)
@@ -169,8 +193,10 @@ void shrink_pool(struct pass *pass, struct roster *roster, const struct members 
     if (!roster->plan.demand_known)
         return;
     keep_floor(ranked, bounds->floor.machines);
-    if (roster_is_blocked(roster, CAUSE_MAX) && (int64_t)ranked->count >= bounds->ceiling.machines)
+    if (roster_is_blocked(roster, CAUSE_MAX) && (int64_t)ranked->count >= max_of(bounds->ceiling.machines, 1)) {
         make_way(pass, roster, ranked);
+        end_starvation(pass, roster, ranked);
+    }
     shrink_idle(pass, roster, ranked, grace_ms);
     explain_presumed(pass, roster, ranked);
 }

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "controller/planner/conditions.h"
 #include "controller/planner/member.h"
+#include "controller/planner/rests.h"
 
 /* The next listing could tell us something about it. */
 static bool is_changing(const struct machine *machine)
@@ -74,6 +75,8 @@ void watch_provider(struct pass *pass, const struct provider_config *provider)
     if (view->failure)
         condition_raise(pass, EVENT_PROVIDER_FAILING, subject,
                         pass_text(pass, "its machines cannot be listed: %s", view->failure), provider->refresh_ms);
+    if (view->listing_is_new && condition_has_lifted(pass, EVENT_PROVIDER_FAILING, subject))
+        rests_cut_short(pass, provider, CAUSE_PROVIDER);
     if (view->listing)
         report_foreign(pass, subject, view->listing);
 }

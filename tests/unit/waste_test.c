@@ -320,6 +320,58 @@ static void a_small_machine_makes_way_only_once_while_no_large_one_can_be_had(vo
     then_every_job_ran_once(world);
 }
 
+static void small_jobs_that_keep_a_full_pool_busy_do_not_starve_a_large_one(void **state)
+{
+    struct world *world = *state;
+
+    given_pool(world, "max = 2; targets = ({ provider = 'a'; slots = 1; }, { provider = 'b'; slots = 4; });");
+    given_jobs(world, 2, MINUTES(3));
+    when_time_passes(world, MINUTES(2));
+    given_job(world, "gpu", (struct fake_job){ .slots = 4, .run_ms = MINUTES(1) });
+    when_time_passes(world, SECONDS(1));
+    given_jobs(world, 40, MINUTES(3));
+
+    when_time_passes(world, MINUTES(15));
+    assert_int_equal(world->store.jobs.items[2].state, JOB_IS_DONE);
+
+    when_time_passes(world, HOURS(1));
+    then_every_job_ran_once(world);
+    then_ever_made(world, 3);
+}
+
+static void launches_resume_as_soon_as_a_cloud_is_back_from_an_outage(void **state)
+{
+    struct world *world = *state;
+
+    given_pool(world, "max = 1;");
+    when_time_passes(world, MINUTES(1));
+    world->chances[FAULT_UNREACHABLE] = ALWAYS;
+    given_jobs(world, 1, MINUTES(1));
+    when_time_passes(world, MINUTES(50));
+
+    world->chances[FAULT_UNREACHABLE] = 0;
+    when_time_passes(world, MINUTES(1));
+
+    then_running(world, 1);
+}
+
+static void a_quota_that_only_refusals_reveal_is_tried_again_once_our_machines_have_left_it(void **state)
+{
+    struct world *world = *state;
+
+    given_pool(world, "max = 10;");
+    given_quota(world, "a", 1, 0, 1);
+    world->chances[FAULT_FAILED_QUOTAS] = ALWAYS;
+    given_jobs(world, 6, MINUTES(10));
+    when_eventually(world, count_jobs(world, JOB_IS_DONE) == 6 && count_running(world, NULL) == 0);
+    assert_in_range(world->tally.calls[CALL_CREATE], 6, 25);
+
+    given_jobs(world, 1, MINUTES(1));
+    when_time_passes(world, MINUTES(1));
+
+    then_running(world, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -343,6 +395,9 @@ int main(void)
         STORY(a_lower_max_of_a_target_moves_its_machines_to_the_next),
         STORY(a_lower_hourly_budget_drains_the_excess_between_jobs),
         STORY(a_small_machine_makes_way_only_once_while_no_large_one_can_be_had),
+        STORY(small_jobs_that_keep_a_full_pool_busy_do_not_starve_a_large_one),
+        STORY(launches_resume_as_soon_as_a_cloud_is_back_from_an_outage),
+        STORY(a_quota_that_only_refusals_reveal_is_tried_again_once_our_machines_have_left_it),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
