@@ -47,9 +47,14 @@ static const struct vm *vm_of(const struct world *world, const struct machine *m
 
 /* What there truly is, and what the plan has asked for that is not there yet. */
 struct totals {
-    int64_t in_pool, on_provider;
+    int64_t in_pool, of_target, on_provider;
     double per_hour;
 };
+
+static bool share_a_target(const struct machine *machine, const struct machine *other)
+{
+    return machine && text_equal(machine->pool, other->pool) && text_equal(machine->target, other->target);
+}
 
 static struct totals totals_beside(const struct review *review, const struct machine *launched)
 {
@@ -58,6 +63,7 @@ static struct totals totals_beside(const struct review *review, const struct mac
     ARRAY_EACH(vm, &review->world->vms)
         if (promises_count(review->world, *vm)) {
             totals.in_pool += text_equal((*vm)->worker.pool, launched->pool);
+            totals.of_target += share_a_target(promises_record_of(review->world, *vm), launched);
             totals.on_provider += text_equal((*vm)->cloud->name, launched->provider);
             totals.per_hour += promises_known_price(review->world, *vm);
         }
@@ -67,6 +73,7 @@ static struct totals totals_beside(const struct review *review, const struct mac
 
         if (machine->state == MACHINE_REQUESTED && !(vm && promises_count(review->world, vm))) {
             totals.in_pool += text_equal(machine->pool, launched->pool);
+            totals.of_target += share_a_target(machine, launched);
             totals.on_provider += text_equal(machine->provider, launched->provider);
             totals.per_hour += machine->price;
         }
@@ -107,6 +114,8 @@ static void check_limits(const struct review *review, const struct pool *pool, c
 
     if (totals.in_pool > pool->max)
         fake_fail(world, "promise 4: %s goes past max", machine->name);
+    if (totals.of_target > pool_target(pool, machine->target)->max)
+        fake_fail(world, "promise 4: %s goes past its target's max", machine->name);
     if ((double)totals.on_provider > known_room(review, config_provider(review->config, machine->provider)))
         fake_fail(world, "promise 4: %s goes past a quota", machine->name);
     if (budget->per_hour >= 0 && totals.per_hour > budget->per_hour + ROUNDING)
