@@ -142,13 +142,17 @@ static bool replay_all(struct simulation *simulation, struct error *err)
     return progress.finished_replays == progress.replays;
 }
 
-static void add_rounded(cJSON *object, const char *key, double value, double scale)
+static void add_rounded(cJSON *object, const char *key, double value, int decimals)
 {
-    cJSON_AddNumberToObject(object, key, round(value * scale) / scale + 0.0); /* the sum turns -0 into 0 */
+    double scale = pow(10, decimals);
+    char text[64];
+
+    snprintf(text, sizeof text, "%.*f", decimals, round(value * scale) / scale + 0.0); /* the sum turns -0 into 0 */
+    cJSON_AddRawToObject(object, key, text);
 }
 
 /* A table is rounded for reading, and JSON only as far as to hide the noise of sums. */
-static cJSON *describe_runs(cJSON *document, const struct summaries *summaries, double scale)
+static cJSON *describe_runs(cJSON *document, const struct summaries *summaries, int decimals)
 {
     cJSON *runs = cJSON_AddArrayToObject(document, "runs");
 
@@ -156,15 +160,15 @@ static cJSON *describe_runs(cJSON *document, const struct summaries *summaries, 
         cJSON *run = json_append_object(runs);
 
         json_add_string(run, "name", summary->label);
-        add_rounded(run, "cost", summary->cost, fmax(scale, 100));
-        add_rounded(run, "machine_hours", summary->machine_s / 3600, scale);
-        add_rounded(run, "slot_hours", summary->slot_s / 3600, scale);
-        add_rounded(run, "unused_slot_hours", summary->unused_slot_s / 3600, scale);
-        add_rounded(run, "mean_wait_s", summary->mean_wait_s, scale);
-        add_rounded(run, "p95_wait_s", summary->p95_wait_s, scale);
-        add_rounded(run, "longest_wait_s", summary->longest_wait_s, scale);
-        add_rounded(run, "launches", (double)summary->launches, 1);
-        add_rounded(run, "loss_hours", summary_loss_s(summary, summaries->wait_cost) / 3600, scale);
+        add_rounded(run, "cost", summary->cost, decimals < 2 ? 2 : decimals);
+        add_rounded(run, "machine_hours", summary->machine_s / 3600, decimals);
+        add_rounded(run, "slot_hours", summary->slot_s / 3600, decimals);
+        add_rounded(run, "unused_slot_hours", summary->unused_slot_s / 3600, decimals);
+        add_rounded(run, "mean_wait_s", summary->mean_wait_s, decimals);
+        add_rounded(run, "p95_wait_s", summary->p95_wait_s, decimals);
+        add_rounded(run, "longest_wait_s", summary->longest_wait_s, decimals);
+        json_add_integer(run, "launches", summary->launches);
+        add_rounded(run, "loss_hours", summary_loss_s(summary, summaries->wait_cost) / 3600, decimals);
     }
     return runs;
 }
@@ -178,7 +182,7 @@ static void print_json(const struct simulation *simulation)
     cJSON_AddNumberToObject(document, "boot_s", (double)simulation->boot_ms / 1000);
     cJSON_AddNumberToObject(document, "resume_s", (double)simulation->resume_ms / 1000);
     cJSON_AddNumberToObject(document, "wait_cost", simulation->summaries.wait_cost);
-    describe_runs(document, &simulation->summaries, 1e6);
+    describe_runs(document, &simulation->summaries, 6);
     output_json(document);
 }
 
@@ -198,7 +202,7 @@ static void print_table(const struct simulation *simulation, const char *title)
 
     output_line(0, "%s", title);
     putchar('\n');
-    output_table(0, columns, describe_runs(json_object_new(simulation->invocation->arena), &simulation->summaries, 10));
+    output_table(0, columns, describe_runs(json_object_new(simulation->invocation->arena), &simulation->summaries, 1));
     printf("\nLoss is slot hours paid for and not worked, plus %g times the hours that jobs waited.\n",
            simulation->summaries.wait_cost);
 }

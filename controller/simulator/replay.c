@@ -85,15 +85,15 @@ static bool is_over(const struct run *run)
 
 static bool check_sizes(const struct replay *replay, struct error *err)
 {
-    int64_t largest = replay->config->pools.items->largest_slots;
+    int64_t machine_slots = replay->config->pools.items->largest_slots, job_slots = 0;
 
     ARRAY_EACH(job, replay->trace)
-        if (job->slots > largest)
-            return error_set(err, ERR_INVALID,
-                             "job %zu takes %" PRId64 " slots, and the largest machine has %" PRId64
-                             ": try --set slots=%" PRId64,
-                             job->row, job->slots, largest, job->slots);
-    return true;
+        job_slots = max_of(job_slots, job->slots);
+    return job_slots <= machine_slots ||
+           error_set(err, ERR_INVALID,
+                     "the largest job takes %" PRId64 " slots, and the largest machine has %" PRId64
+                     ": try --set slots=%" PRId64,
+                     job_slots, machine_slots, job_slots);
 }
 
 bool replay_run(TALLOC_CTX *arena, const struct replay *replay, struct world *out, struct error *err)

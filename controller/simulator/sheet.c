@@ -52,7 +52,7 @@ static bool try_header(struct scan *scan)
 
 static bool take_row(struct scan *scan)
 {
-    struct sheet_row row = { .separator = scan->separator };
+    struct sheet_row row = { .separator = scan->separator, .line = scan->line };
     size_t width = scan->cells.count;
 
     while (width && !*scan->cells.items[width - 1])

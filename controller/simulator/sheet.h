@@ -14,6 +14,7 @@ struct sheet_column {
 struct sheet_row {
     const char *cells[MOST_COLUMNS]; /* in the order of the columns asked for; NULL if empty or missing */
     char separator;
+    size_t line;
 };
 
 struct sheet_reader {

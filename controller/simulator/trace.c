@@ -29,7 +29,8 @@ enum { LONGEST_NUMBER = 48 };
 /* What a point or a comma within numbers means in this file. */
 struct mark_use {
     bool is_decimal;               /* a cell has shown it */
-    char doubtful[LONGEST_NUMBER]; /* a cell in which it could as well set off thousands */
+    char doubtful[LONGEST_NUMBER]; /* the first cell in which it could as well set off thousands */
+    size_t line;                   /* of that cell */
 };
 
 struct loader {
@@ -39,12 +40,14 @@ struct loader {
     struct mark_use point, comma;
 };
 
-static void note_mark(struct mark_use *use, const char *number, const char *mark)
+static void note_mark(struct mark_use *use, const char *number, const char *mark, size_t line)
 {
-    if (*number != '0' && mark - number <= 3 && strlen(mark + 1) == 3)
-        snprintf(use->doubtful, sizeof use->doubtful, "%s", number);
-    else
+    if (*number == '0' || mark - number > 3 || strlen(mark + 1) != 3) {
         use->is_decimal = true;
+    } else if (!use->line) {
+        snprintf(use->doubtful, sizeof use->doubtful, "%s", number);
+        use->line = line;
+    }
 }
 
 /* Semicolons are the sign of a country in which a point may set off thousands. */
@@ -58,7 +61,7 @@ static bool parse_number(struct loader *loader, const struct sheet_row *row, con
     char *mark = strpbrk(text, ".,");
 
     if (mark && (*mark == ',' || row->separator == ';')) {
-        note_mark(*mark == ',' ? &loader->comma : &loader->point, text, mark);
+        note_mark(*mark == ',' ? &loader->comma : &loader->point, text, mark, row->line);
         *mark = '.';
     }
     *out = strtod(text, &end);
@@ -67,11 +70,11 @@ static bool parse_number(struct loader *loader, const struct sheet_row *row, con
 
 static bool check_mark(const struct mark_use *use, struct error *err)
 {
-    return use->is_decimal || !*use->doubtful ||
+    return use->is_decimal || !use->line ||
            error_set(err, ERR_INVALID,
-                     "%s could be a fraction or thousands: save numbers without thousands "
+                     "line %zu: %s could be a fraction or thousands: save numbers without thousands "
                      "separators, and fractions with other than three decimals",
-                     use->doubtful);
+                     use->line, use->doubtful);
 }
 
 static bool parse_seconds(struct loader *loader, const struct sheet_row *row, int column, int64_t most_ms,

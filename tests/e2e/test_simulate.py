@@ -107,7 +107,7 @@ def test_runs_are_set_side_by_side(simulator):
     assert [runs[name]["launches"] for name in ("as set (backlog)", "policy=backlog,idle_grace=30m")] == [2, 1]
     assert runs["idle_grace=1m, spare=0"]["cost"] == runs["policy=backlog,idle_grace=1m"]["cost"]
     table = simulator.run([(0, 60), (900, 60)], *flags).stdout
-    assert re.search(r"^as set \(backlog\) +0\.27 +0\.3 +0\.3 +120 +120 +2 +0\.5$", table, re.MULTILINE)
+    assert re.search(r"^as set \(backlog\) +0\.27 +0\.3 +0\.3 +120\.0 +120\.0 +2 +0\.5$", table, re.MULTILINE)
     assert all(name in table for name in runs)
 
 
@@ -136,8 +136,9 @@ def test_a_mistake_is_named(simulator, flags, status, message):
     assert message in simulator.refusal([(0, 30)], *flags, status=status)
 
 
-def test_a_job_that_fits_no_machine_is_refused(simulator):
-    assert "job 1 takes 8 slots, and the largest machine has 1" in simulator.refusal([(0, 30, 1), (0, 30, 8)])
+def test_jobs_that_fit_no_machine_are_refused_with_a_size_that_holds_them_all(simulator):
+    refusal = simulator.refusal([(0, 30, 2), (0, 30, 8), (0, 30, 4)])
+    assert "the largest job takes 8 slots, and the largest machine has 1: try --set slots=8" in refusal
 
 
 def test_history_replays_what_the_queue_ran_at_the_boot_time_that_it_learned(simulator, system, cloud):
