@@ -1,0 +1,41 @@
+"""Stores a well-used database of the current schema, for tests/e2e/test_stored.py. At a release with a new schema, run
+
+    make sanitized && python3 -m pytest tests/stored/capture.py
+"""
+import gzip
+
+from harness.postgres import BIN
+from harness.programs import CLOSED_PORT, ROOT, run
+from harness.waiting import until
+
+
+def test_capture(system, cloud):
+    cloud.sold_out, cloud.quotas = {"rare"}, {"gpus": 8}
+    job = "read -r job; case $job in *fail*) exit 1 ;; *hang*) exec sleep 600 ;; esac; echo $job"
+    system.configure(
+        {"cloud": cloud.provider()},
+        [{"name": "gpu", "policy": "adaptive", "idle_grace": "1h",
+          "startup_script": system.worker_script(mode=("--exec", job)),
+          "targets": [{"provider": "cloud", **cloud.target(price=3600, quota={"name": "gpus"})}]},
+         {"name": "scarce", "targets": [{"provider": "cloud", **cloud.target(machine_type="rare")}]}],
+        alerts=[{"type": "webhook", "url": CLOSED_PORT}])
+    controller = system.start()
+    system.database.rows("""
+        SELECT gpuscale.submit('gpu', '{"text": "naïve"}', key => 'done'),
+               gpuscale.submit('gpu', '"fail"', max_attempts => 1, key => 'failed'),
+               gpuscale.submit('gpu', '"hang"', key => 'running'),
+               gpuscale.cancel(gpuscale.submit('gpu', '4', key => 'cancelled')),
+               gpuscale.submit('scarce', '5', key => 'waiting')""")
+    until(lambda: [system.jobs(state) for state in ("done", "failed", "running")] == [1, 1, 1]
+          and system.events("capacity.blocked"))
+    system.cli("pause", "gpu")
+    system.cli("hold", "gpu", "--machines", "1", "--for", "1h")
+    system.await_passes()
+    controller.stop()
+
+    tables = system.database.column("SELECT tablename FROM pg_tables WHERE schemaname = 'gpuscale'")
+    assert [name for name in tables if not system.database.value(f"SELECT count(*) FROM gpuscale.{name}")] == []
+    version = system.database.value("SELECT max(version) FROM gpuscale.migrations")
+    dump = run(BIN / "pg_dump", "--no-owner", "--inserts", system.database.url).stdout
+    statements = "".join(line for line in dump.splitlines(keepends=True) if not line.startswith("\\"))
+    (ROOT / f"tests/stored/schema-{version}.sql.gz").write_bytes(gzip.compress(statements.encode(), mtime=0))
