@@ -156,7 +156,7 @@ interop:
 bench:
 	@scripts/packages install build run test interop
 	@$(MAKE) -s -j$(JOBS) programs
-	GPUSCALE_BUILD=$(BUILD) $(PYTHON) -m pytest -q -s tests/bench
+	GPUSCALE_BUILD=$(BUILD) $(PYTHON) -m pytest -q tests/bench
 
 FIRST_SEED ?= 1
 SEEDS ?= 10000

@@ -22,8 +22,7 @@ static void ignore_notice(void *context, const char *message)
     (void)context, (void)message;
 }
 
-/* libpq's complaints quote the string, and a stray '@' or '/' in a password moves it into the host or port.
- */
+/* libpq's complaints quote the string, and a stray '@' or '/' in a password moves it into the host or port. */
 static bool well_formed(const char *conninfo)
 {
     PQconninfoOption *options = PQconninfoParse(conninfo, NULL);
@@ -135,20 +134,21 @@ static bool refused(const PGresult *result, struct error *err)
     return error_set(err, cls, "%s", message);
 }
 
-static int clear_result(PGresult **holder)
+static int clear_results(struct pg_results *results)
 {
-    PQclear(*holder);
+    ARRAY_EACH(result, results)
+        PQclear(*result);
     return 0;
 }
 
-/* Reads every result of the query that was just sent, and returns the last. */
-static PGresult *collect(struct pg *pg, TALLOC_CTX *arena, bool sent, struct error *err)
+/* Reads every result of the query that was just sent. There is at least one. */
+static const struct pg_results *collect(struct pg *pg, TALLOC_CTX *arena, bool sent, struct error *err)
 {
     int64_t deadline_ms = clock_monotonic_ms() + pg->timeout_ms;
-    PGresult **last = ARENA_NEW(arena, PGresult *);
+    struct pg_results *results = ARENA_NEW(arena, struct pg_results);
     bool ok = sent || broken(pg, err);
 
-    talloc_set_destructor(last, clear_result);
+    talloc_set_destructor(results, clear_results);
     while (pg->connection) {
         if (!await_result(pg, deadline_ms, err))
             return NULL;
@@ -157,8 +157,7 @@ static PGresult *collect(struct pg *pg, TALLOC_CTX *arena, bool sent, struct err
 
         if (!result)
             break;
-        PQclear(*last);
-        *last = result;
+        *ARRAY_PUSH(results, results) = result;
 
         ExecStatusType status = PQresultStatus(result);
 
@@ -169,13 +168,15 @@ static PGresult *collect(struct pg *pg, TALLOC_CTX *arena, bool sent, struct err
             ok = refused(result, err);
         }
     }
-    return ok ? *last : NULL;
+    return ok ? results : NULL;
 }
 
 PGresult *pg_query(struct pg *pg, TALLOC_CTX *arena, const char *sql, struct pg_arguments arguments, struct error *err)
 {
-    return collect(pg, arena,
-                   PQsendQueryParams(pg->connection, sql, arguments.count, NULL, arguments.values, NULL, NULL, 0), err);
+    bool sent = PQsendQueryParams(pg->connection, sql, arguments.count, NULL, arguments.values, NULL, NULL, 0);
+    const struct pg_results *results = collect(pg, arena, sent, err);
+
+    return results ? results->items[0] : NULL;
 }
 
 bool pg_execute(struct pg *pg, const char *sql, struct pg_arguments arguments, struct error *err)
@@ -185,11 +186,16 @@ bool pg_execute(struct pg *pg, const char *sql, struct pg_arguments arguments, s
     return pg_query(pg, arena, sql, arguments, err) != NULL;
 }
 
+const struct pg_results *pg_query_all(struct pg *pg, TALLOC_CTX *arena, const char *sql, struct error *err)
+{
+    return collect(pg, arena, PQsendQuery(pg->connection, sql), err);
+}
+
 bool pg_script(struct pg *pg, const char *sql, struct error *err)
 {
     SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
 
-    return collect(pg, arena, PQsendQuery(pg->connection, sql), err) != NULL;
+    return pg_query_all(pg, arena, sql, err) != NULL;
 }
 
 bool pg_notified(struct pg *pg)

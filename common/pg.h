@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "common/arena.h"
+#include "common/array.h"
 #include "common/error.h"
 
 /* One connection, for one thread at a time. It is closed with its owner, or by talloc_free. */
@@ -37,7 +38,14 @@ struct pg_arguments {
 PGresult *pg_query(struct pg *pg, TALLOC_CTX *arena, const char *sql, struct pg_arguments arguments, struct error *err);
 /* The same, dropping the rows. */
 bool pg_execute(struct pg *pg, const char *sql, struct pg_arguments arguments, struct error *err);
-/* Several statements without arguments. */
+
+struct pg_results {
+    ARRAY(PGresult *);
+};
+
+/* Several statements without arguments, in one round trip: a result for each. */
+const struct pg_results *pg_query_all(struct pg *pg, TALLOC_CTX *arena, const char *sql, struct error *err);
+/* The same, dropping the rows. */
 bool pg_script(struct pg *pg, const char *sql, struct error *err);
 
 /* Reads what the server sent unasked, without blocking. True if that included a notification. */

@@ -1,5 +1,6 @@
 #include "controller/reconciler/daemon.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -149,6 +150,9 @@ bool daemon_run(const struct config *config, bool *out_is_clean, struct error *e
     *out_is_clean = true;
     if (signals < 0 || wake < 0)
         return error_from_errno(err, "starting");
+
+    /* Threads mostly wait. With a heap for each, every heap would keep its own peak resident. */
+    mallopt(M_ARENA_MAX, 1);
 
     struct web *web = web_open(config, err);
 

@@ -33,6 +33,7 @@ static const struct column head_columns[] = {
     { COLUMN(struct head, spent_this_month, NUMBER) },
     { 0 },
 };
+static const struct table head_table = { .columns = head_columns, .row_size = sizeof(struct head) };
 
 static const char head_source[] =
     "(SELECT i.id, i.cluster, i.identity <> d.identity AS copied, i.epoch, i.leader, i.watching_since, i.passed_at,"
@@ -44,6 +45,10 @@ static const char head_source[] =
 struct listener_row {
     struct listener listener;
     const char *machine;
+};
+
+struct listener_rows {
+    ARRAY(struct listener_row);
 };
 
 #define LISTENER_COLUMN(member, kind) #member, offsetof(struct listener_row, listener.member), .type = COLUMN_##kind
@@ -67,6 +72,7 @@ static const struct column listener_columns[] = {
     { COLUMN(struct listener_row, machine, TEXT) },
     { 0 },
 };
+static const struct table listener_table = { .columns = listener_columns, .row_size = sizeof(struct listener_row) };
 
 static const struct column queued_columns[] = {
     { COLUMN(struct queued_jobs, pool, TEXT) },
@@ -77,9 +83,10 @@ static const struct column queued_columns[] = {
     { COLUMN(struct queued_jobs, next_at, TIME) },
     { 0 },
 };
+static const struct table queued_table = { .columns = queued_columns, .row_size = sizeof(struct queued_jobs) };
 
 /* Hops through the index from one pool and size to the next, so its cost does not grow with the backlog. */
-static const char queued_source[] =
+static const char queued_format[] =
     "(WITH RECURSIVE sizes AS ("
     "     (SELECT pool, slots, run_at FROM gpuscale.jobs WHERE state = 'waiting' ORDER BY pool, slots, run_at LIMIT 1)"
     "     UNION ALL"
@@ -93,68 +100,15 @@ static const char queued_source[] =
     "         ORDER BY run_at LIMIT 1) AS next_at"
     " FROM sizes s LEFT JOIN gpuscale.pools p ON p.name = s.pool,"
     "      LATERAL (SELECT statement_timestamp() + coalesce(p.boot_time, '0') AS horizon,"
-    "                      coalesce(($1::jsonb ->> s.pool)::bigint, $2) AS cap) limits,"
+    "                      coalesce(('%s'::jsonb ->> s.pool)::bigint, %d) AS cap) limits,"
     "      LATERAL (SELECT count(*) FROM ("
     "          SELECT FROM gpuscale.jobs j"
     "          WHERE state = 'waiting' AND (j.pool, j.slots) = (s.pool, s.slots) AND run_at <= horizon"
     "          ORDER BY run_at LIMIT cap) counted) due) queued";
 
-static bool load_head(struct pg *pg, TALLOC_CTX *arena, struct snapshot *out, struct error *err)
+/* The name of a pool needs no quoting: it is letters, digits, - and _. */
+static const char *queued_source(TALLOC_CTX *arena, const struct config *config)
 {
-    static const struct table table = { "the installation", head_columns, sizeof(struct head) };
-    struct {
-        ARRAY(struct head);
-    } heads;
-
-    if (!table_load(pg, arena, &table, head_source, PG_NO_ARGUMENTS, &heads, err))
-        return false;
-    if (!heads.count)
-        return error_set(err, ERR_INVALID, "the table gpuscale.installation has lost its row");
-
-    char *adopted = arena_strdup(arena, heads.items->adopted), *rest = NULL;
-
-    out->now = heads.items->now;
-    out->spent_this_month = heads.items->spent_this_month;
-    out->installation = heads.items->installation;
-    for (const char *id = strtok_r(adopted, " ", &rest); id; id = strtok_r(NULL, " ", &rest))
-        *ARRAY_PUSH(arena, &out->installation.adopted) = id;
-    return true;
-}
-
-static bool load_memory(struct pg *pg, TALLOC_CTX *arena, struct memory *out, struct error *err)
-{
-    return table_load(pg, arena, &pool_table, "gpuscale.pools", PG_NO_ARGUMENTS, &out->pools, err) &&
-           table_load(pg, arena, &rest_table, "gpuscale.rests", PG_NO_ARGUMENTS, &out->rests, err) &&
-           table_load(pg, arena, &known_quota_table, "gpuscale.known_quotas", PG_NO_ARGUMENTS, &out->quotas, err) &&
-           table_load(pg, arena, &condition_table, "gpuscale.conditions", PG_NO_ARGUMENTS, &out->conditions, err);
-}
-
-static bool load_listeners(struct pg *pg, TALLOC_CTX *arena, struct snapshot *out, struct error *err)
-{
-    static const struct table table = { "listeners", listener_columns, sizeof(struct listener_row) };
-    struct map *machines = map_new(arena, out->machines.count);
-    struct {
-        ARRAY(struct listener_row);
-    } rows;
-
-    if (!table_load(pg, arena, &table, "gpuscale.listening", PG_NO_ARGUMENTS, &rows, err))
-        return false;
-    ARRAY_EACH(machine, &out->machines)
-        map_put(machines, machine->name, machine);
-    ARRAY_EACH(row, &rows) {
-        row->listener.machine = map_get(machines, row->machine);
-        if (row->machine && !row->listener.machine)
-            row->listener.unhealthy = "its machine is gone";
-        *ARRAY_PUSH(arena, &out->listeners) = row->listener;
-    }
-    talloc_free(rows.items);
-    return true;
-}
-
-static bool load_queue(struct pg *pg, TALLOC_CTX *arena, const struct config *config, struct snapshot *out,
-                       struct error *err)
-{
-    static const struct table table = { "the queue", queued_columns, sizeof(struct queued_jobs) };
     cJSON *caps = json_object_new(arena);
 
     ARRAY_EACH(pool, &config->pools) {
@@ -162,16 +116,57 @@ static bool load_queue(struct pg *pg, TALLOC_CTX *arena, const struct config *co
 
         json_add_integer(caps, pool->name, (int64_t)fmin(for_max, DEMAND_LIMIT) + COUNTED_BEYOND_MAX);
     }
-    return table_load(pg, arena, &table, queued_source,
-                      PG_ARGUMENTS(json_print(arena, caps), pg_number(arena, COUNTED_BEYOND_MAX)), &out->queued, err);
+    return arena_printf(arena, queued_format, json_print(arena, caps), COUNTED_BEYOND_MAX);
+}
+
+static void take_head(TALLOC_CTX *arena, const struct head *head, struct snapshot *out)
+{
+    char *adopted = arena_strdup(arena, head->adopted), *rest = NULL;
+
+    out->now = head->now;
+    out->spent_this_month = head->spent_this_month;
+    out->installation = head->installation;
+    for (const char *id = strtok_r(adopted, " ", &rest); id; id = strtok_r(NULL, " ", &rest))
+        *ARRAY_PUSH(arena, &out->installation.adopted) = id;
+}
+
+static void take_listeners(TALLOC_CTX *arena, const struct listener_rows *rows, struct snapshot *out)
+{
+    struct map *machines = map_new(arena, out->machines.count);
+
+    ARRAY_EACH(machine, &out->machines)
+        map_put(machines, machine->name, machine);
+    ARRAY_EACH(row, rows) {
+        row->listener.machine = map_get(machines, row->machine);
+        if (row->machine && !row->listener.machine)
+            row->listener.unhealthy = "its machine is gone";
+        *ARRAY_PUSH(arena, &out->listeners) = row->listener;
+    }
 }
 
 bool store_load(struct pg *pg, TALLOC_CTX *arena, const struct config *config, struct snapshot *out, struct error *err)
 {
-    return pg_script(pg, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off", err) &&
-           load_memory(pg, arena, &out->memory, err) &&
-           table_load(pg, arena, &machine_table, "gpuscale.machines WHERE state <> 'gone' ORDER BY created_at, name",
-                      PG_NO_ARGUMENTS, &out->machines, err) &&
-           load_listeners(pg, arena, out, err) && load_queue(pg, arena, config, out, err) &&
-           load_head(pg, arena, out, err) && pg_script(pg, "COMMIT", err);
+    struct listener_rows listeners;
+    struct {
+        ARRAY(struct head);
+    } heads;
+    const struct selection selections[] = {
+        { &pool_table, "gpuscale.pools", &out->memory.pools },
+        { &rest_table, "gpuscale.rests", &out->memory.rests },
+        { &known_quota_table, "gpuscale.known_quotas", &out->memory.quotas },
+        { &condition_table, "gpuscale.conditions", &out->memory.conditions },
+        { &machine_table, "gpuscale.machines WHERE state <> 'gone' ORDER BY created_at, name", &out->machines },
+        { &listener_table, "gpuscale.listening", &listeners },
+        { &queued_table, queued_source(arena, config), &out->queued },
+        { &head_table, head_source, &heads },
+    };
+
+    if (!tables_load(pg, arena, selections, COUNT_OF(selections), err))
+        return error_wrap(err, "reading the fleet");
+    if (!heads.count)
+        return error_set(err, ERR_INVALID, "the table gpuscale.installation has lost its row");
+    take_head(arena, heads.items, out);
+    take_listeners(arena, &listeners, out);
+    talloc_free(listeners.items);
+    return true;
 }

@@ -48,20 +48,17 @@ static void read_value(const struct column *column, const char *value, void *mem
                 *(int *)member = choice;
 }
 
-bool table_load(struct pg *pg, TALLOC_CTX *arena, const struct table *table, const char *source,
-                struct pg_arguments arguments, void *out_array, struct error *err)
+static const char *select_statement(TALLOC_CTX *arena, const struct selection *selection)
 {
     char *list = arena_strdup(arena, "");
 
-    for (const struct column *column = table->columns; column->name; column++)
+    for (const struct column *column = selection->table->columns; column->name; column++)
         append_item(&list, column->use == COLUMN_WRITE_ONCE ? "NULL" : types[column->type].read, column->name);
+    return arena_printf(arena, "SELECT %s FROM %s", list, selection->source);
+}
 
-    const PGresult *result =
-        pg_query(pg, arena, arena_printf(arena, "SELECT %s FROM %s", list, source), arguments, err);
-
-    if (!result)
-        return error_wrap(err, "reading %s", table->name);
-
+static struct rows read_rows(TALLOC_CTX *arena, const struct table *table, const PGresult *result)
+{
     size_t count = (size_t)PQntuples(result);
     struct rows rows = { arena_alloc(arena, count, table->row_size), count, count };
 
@@ -72,8 +69,26 @@ bool table_load(struct pg *pg, TALLOC_CTX *arena, const struct table *table, con
             if (value)
                 read_value(column, value, rows.items + row * table->row_size + column->offset);
         }
-    memcpy(out_array, &rows, sizeof rows);
-    return true;
+    return rows;
+}
+
+bool tables_load(struct pg *pg, TALLOC_CTX *arena, const struct selection *selections, size_t count, struct error *err)
+{
+    enum { OPENING_STATEMENTS = 2 };
+    char *script = arena_strdup(arena, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off;");
+
+    for (size_t i = 0; i < count; i++)
+        arena_append(&script, "%s;", select_statement(arena, &selections[i]));
+    arena_append(&script, "COMMIT");
+
+    const struct pg_results *results = pg_query_all(pg, arena, script, err);
+
+    for (size_t i = 0; results && i < count; i++) {
+        struct rows rows = read_rows(arena, selections[i].table, results->items[OPENING_STATEMENTS + i]);
+
+        memcpy(selections[i].out_array, &rows, sizeof rows);
+    }
+    return results != NULL;
 }
 
 /* NULL for a zero, which is left out. */

@@ -44,9 +44,14 @@ struct rows {
 
 #define ROWS_OF(array) ((struct rows){ (char *)(array)->items, (array)->count, (array)->count })
 
-/* Fills `out_array`, an ARRAY of the table's structs, from `source`: what follows FROM. */
-bool table_load(struct pg *pg, TALLOC_CTX *arena, const struct table *table, const char *source,
-                struct pg_arguments arguments, void *out_array, struct error *err);
+struct selection {
+    const struct table *table;
+    const char *source; /* what follows FROM */
+    void *out_array;    /* an ARRAY of the table's structs */
+};
+
+/* Fills every array as of one moment, in one round trip. After a failure the connection must be closed. */
+bool tables_load(struct pg *pg, TALLOC_CTX *arena, const struct selection *selections, size_t count, struct error *err);
 /* Inserts or updates the rows that these point to. */
 bool table_save(struct pg *pg, const struct table *table, const void *const *rows, size_t count, struct error *err);
 /* Saves the rows of `next` that differ from those of `last`, and deletes those that `next` lacks if `deletes`. */

@@ -8,3 +8,10 @@ def postgres():
     """Commits wait for the disk, as they do for users."""
     with Postgres(fsync="on", shared_buffers="256MB") as server:
         yield server
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter):
+    """What the benchmarks printed, without the servers' logs that follow at teardown."""
+    for report in terminalreporter.getreports("passed"):
+        terminalreporter.write_line(report.capstdout.strip())

@@ -43,7 +43,7 @@ def test_submit_to_create(system):
         time.sleep(1)
         began = time.monotonic()
         system.database.rows("INSERT INTO floor VALUES (1)")
-        connection.request("POST", "/", "Action=Nothing")
+        connection.request("POST", "/", "Action=Nothing&Version=2016-11-15")
         connection.getresponse().read()
         return cloud.requests[-1].at - began
 

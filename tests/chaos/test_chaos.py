@@ -4,6 +4,7 @@ The seed fixes the dice for faults and jobs. Timing is the machine's, so no two 
 """
 import os
 import random
+import signal
 import time
 from collections import Counter
 
@@ -61,6 +62,7 @@ def footprints_at_rest(site, faults):
         leader = site.leader()
         return leader is site.veteran or leader and faults.kill(leader) and faults.heal()
     until(veteran_leads)
+    site.veteran.process.send_signal(signal.SIGHUP)  # closes the few connections that it keeps to each cloud
     samples = []
     for _ in range(20):
         time.sleep(0.1)
