@@ -6,7 +6,7 @@ static const double FASTEST_PACE = 15;
 /* Until more is known, the paces together make a second arrival likely and not certain. */
 static const double FIRST_GUESS = 0.1;
 /* Old evidence fades over about this many arrivals. */
-static const double MEMORY = 128;
+static const double MEMORY = 256;
 
 /* The time in which an arrival fades. */
 static double span_of(int pace)

@@ -6,7 +6,7 @@
 #include "common/number.h"
 
 /* Old evidence fades over about this many runs. */
-static const double MEMORY = 64;
+static const double MEMORY = 256;
 
 static void count_run(struct runs *runs, double length_s, double boot_s)
 {
