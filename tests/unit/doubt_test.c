@@ -270,6 +270,24 @@ static void a_job_on_a_duplicate_outlives_the_original(void **state)
     assert_int_equal(world->store.jobs.items[1].starts, 1);
 }
 
+static void a_job_that_is_claimed_as_its_machine_is_given_up_for_not_booting_finishes(void **state)
+{
+    struct world *world = *state;
+
+    given_pool(world, "max = 1;");
+    fake_cloud(world, "a")->boot_ms = HOURS(1);
+    given_jobs(world, 1, MINUTES(10));
+    when_time_passes(world, MINUTES(15) - SECONDS(1));
+    while (!world->daemons[0].pass || !world->daemons[0].pass->plan.pools.items[0].actions.count)
+        when_time_passes(world, PASS_MS - 1);
+
+    the_vm(world, 0)->worker.starts_at = world->now;
+    when_time_passes(world, MINUTES(11));
+
+    then_every_job_ran_once(world);
+    then_ever_made(world, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -288,6 +306,7 @@ int main(void)
         STORY(a_machine_that_waits_for_its_duplicate_to_go_says_so),
         STORY(a_refusal_of_a_call_that_a_promoted_standby_never_heard_of_is_ignored),
         STORY(a_job_on_a_duplicate_outlives_the_original),
+        STORY(a_job_that_is_claimed_as_its_machine_is_given_up_for_not_booting_finishes),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -219,8 +219,36 @@ static struct unexplained *wait_of(struct world *world, const char *pool)
     return wait;
 }
 
+static bool is_kept_in_silence(const struct review *review, const struct pool *pool, size_t index)
+{
+    const struct machine *machine = review->plan->machines.items[index];
+    const struct snapshot *snapshot = review->snapshot;
+    const struct vm *vm = vm_of(review->world, machine);
+
+    if (machine->state != MACHINE_READY || !vm || vm->has_namesake || !vm->worker.heard_at ||
+        min_of(review->world->now - vm->worker.heard_at, snapshot->now - snapshot->installation.watching_since) <=
+            2 * pool->listener_timeout_ms)
+        return false;
+    ARRAY_EACH(listener, &snapshot->listeners)
+        if (listener->machine == &snapshot->machines.items[index])
+            return true;
+    return false;
+}
+
+static void check_kept(const struct review *review, const struct pool_plan *pool)
+{
+    for (size_t i = 0; i < review->snapshot->machines.count && !pool->blocked.count; i++) {
+        const struct machine *machine = review->plan->machines.items[i];
+        bool waits_for_drain = machine->state == MACHINE_DRAINING && machine->changed_at < review->snapshot->now;
+
+        if (text_equal(machine->pool, pool->name) &&
+            (waits_for_drain || (pool->config && is_kept_in_silence(review, pool->config, i))))
+            fake_fail(review->world, "promise 8: %s is kept, and the plan gives no reason", machine->name);
+    }
+}
+
 /* A worker that has died looks able to take the work until listener_timeout has passed. */
-static void check_reasons(const struct review *review, const struct pool_plan *pool)
+static void check_waits(const struct review *review, const struct pool_plan *pool)
 {
     struct world *world = review->world;
     struct unexplained *wait = wait_of(world, pool->name);
@@ -231,13 +259,6 @@ static void check_reasons(const struct review *review, const struct pool_plan *p
     wait->planned_at = world->now;
     if (pool->config && min_of(world->now - wait->since, watched_ms) > 4 * pool->config->listener_timeout_ms)
         fake_fail(world, "promise 8: work waits in pool %s, and the plan gives no reason", pool->name);
-    for (size_t i = 0; i < review->snapshot->machines.count && !pool->blocked.count; i++) {
-        const struct machine *machine = review->plan->machines.items[i];
-
-        if (machine->state == MACHINE_DRAINING && machine->changed_at < review->snapshot->now &&
-            text_equal(machine->pool, pool->name))
-            fake_fail(world, "promise 8: %s is kept, and the plan gives no reason", machine->name);
-    }
 }
 
 void promises_check_plan(struct world *world, const struct config *config, const struct snapshot *snapshot,
@@ -251,7 +272,8 @@ void promises_check_plan(struct world *world, const struct config *config, const
     ARRAY_EACH(listener, &plan->forgotten)
         check_forgotten(&review, *listener);
     ARRAY_EACH(pool, &plan->pools) {
-        check_reasons(&review, pool);
+        check_waits(&review, pool);
+        check_kept(&review, pool);
         ARRAY_EACH(action, &pool->actions)
             if (action->kind == ACTION_LAUNCH || action->kind == ACTION_START)
                 check_limits(&review, pool->config, action->machine);
