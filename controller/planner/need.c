@@ -15,6 +15,17 @@ struct tally {
     int64_t largest; /* the largest job that a listener or a target could hold */
 };
 
+/* It will soon be waiting again, so its next machine is launched now. Its jobs are taken to be as large as they can. */
+static void expect_work_back(struct pass *pass, const struct member *member, struct work *waiting)
+{
+    const struct pool *pool = member->roster->pool;
+    int64_t busy = member->crew.busy;
+    int64_t slots = pool->uses_queue ? min_of(busy, min_of(member->crew.largest, pool->largest_slots)) : 1;
+
+    if (slots && pool->largest_slots)
+        work_add(pass->arena, waiting, slots, divide_up(busy, slots));
+}
+
 static struct tally tally_listeners(struct pass *pass, const struct roster *roster, struct work *waiting)
 {
     const struct pool *pool = roster->pool;
@@ -39,9 +50,8 @@ static struct tally tally_listeners(struct pass *pass, const struct roster *rost
         }
         tally.serving += member->crew.busy;
         tally.leaving += member->crew.busy;
-        /* That work will soon be waiting again, so its next machine is launched now. */
-        if (machine->preempted && member->crew.busy && pool->largest_slots)
-            work_add(pass->arena, waiting, min_of(member->crew.busy, pool->largest_slots), 1);
+        if (machine->preempted)
+            expect_work_back(pass, member, waiting);
     }
     return tally;
 }

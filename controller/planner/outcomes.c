@@ -3,10 +3,10 @@
 #include "controller/planner/member.h"
 #include "controller/planner/rests.h"
 
-enum { TRIES_WHEN_UNREACHABLE = 3 };
+enum { TRIES_WHEN_UNREACHABLE = 3, TRIES_TO_PARK = 3 };
 
 /* Whether the same launch is worth another try, rather than the next target. */
-static bool is_passing(const struct pass *pass, const struct member *member, const struct error *failure)
+static bool is_transient(const struct pass *pass, const struct member *member, const struct error *failure)
 {
     const struct machine *machine = &member->machine;
 
@@ -31,7 +31,7 @@ static void launch_failed(struct pass *pass, struct member *member, const struct
     machine->tries -= failure->cls == ERR_THROTTLED; /* its lane paces the next try */
     if (machine->state == MACHINE_DRAINING && !machine->sends && !machine->id)
         machine_move(machine, ON_ENDED, failure->text, pass->now);
-    if (machine->state != MACHINE_REQUESTED || is_passing(pass, member, failure))
+    if (machine->state != MACHINE_REQUESTED || is_transient(pass, member, failure))
         return;
     rest_after_refusal(pass, member, failure);
     if (!machine->sends)
@@ -48,7 +48,7 @@ static void release_ended(struct member *member, const struct error *failure)
     machine->sends--;
     /* Some machines cannot be stopped. Parking is a saving, never worth leaving one running for. */
     if (!machine->borrowed &&
-        (failure->cls == ERR_UNSUPPORTED || failure->cls == ERR_INVALID || machine->tries >= TRIES_WHEN_UNREACHABLE))
+        (failure->cls == ERR_UNSUPPORTED || failure->cls == ERR_INVALID || machine->tries >= TRIES_TO_PARK))
         machine->parking = false;
 }
 

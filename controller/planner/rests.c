@@ -102,7 +102,8 @@ const struct rest *rest_of_boots(const struct pass *pass, const struct roster *r
 
 const struct rest *rest_of_size(struct pass *pass, const struct roster *roster, struct way way, int64_t slots)
 {
-    const struct rest *rest = pass->plan.memory.rests.count ? find(pass, size_key(pass, roster, way, slots)) : NULL;
+    const struct rest *rest =
+        slots > 1 && pass->plan.memory.rests.count ? find(pass, size_key(pass, roster, way, slots)) : NULL;
 
     return rest && !pass_due(pass, rest->ends_at) ? rest : NULL;
 }
@@ -125,15 +126,17 @@ static void prolong(struct pass *pass, const struct member *failed, struct way w
 static void prolong_earlier_rests(struct pass *pass, const struct member *failed)
 {
     for (const struct target *target = failed->roster->pool->targets.items; target <= failed->target; target++) {
-        ARRAY_EACH(name, &target->spec.instances)
+        const struct strings *names = &target->spec.instances, *places = &target->spec.places;
+
+        ARRAY_EACH(name, names)
             prolong(pass, failed, (struct way){ .target = target, .machine = *name });
-        ARRAY_EACH(place, &target->spec.places) {
-            if (target == failed->target && text_equal(*place, failed->machine.place))
+        for (size_t i = 0; !names->count && (i == 0 || i < places->count); i++) {
+            struct way way = { .target = target, .place = places->count ? places->items[i] : NULL };
+
+            if (target == failed->target && text_equal(way.place, failed->machine.place))
                 return;
-            prolong(pass, failed, (struct way){ .target = target, .place = *place });
+            prolong(pass, failed, way);
         }
-        if (!target->spec.places.count && !target->spec.instances.count)
-            prolong(pass, failed, (struct way){ .target = target });
     }
 }
 
@@ -233,7 +236,8 @@ static void check_size(struct pass *pass, const struct member *member, int64_t s
 
 void rests_check_sizes(struct pass *pass, const struct member *member)
 {
-    if (!member_matches_target(member))
+    if (!member_matches_target(member) ||
+        (member->crew.largest >= member->machine.slots && !pass->plan.memory.rests.count))
         return;
     ARRAY_EACH(jobs, &member->roster->queued)
         if ((*jobs)->count && (*jobs)->slots > 1 && (*jobs)->slots <= member->machine.slots)

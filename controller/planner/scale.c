@@ -131,6 +131,13 @@ static void watch_waiting(struct pass *pass, const struct roster *roster)
                        is_old ? 0 : patience_ms);
 }
 
+static void explain_policy(struct pass *pass, struct roster *roster, const struct need *need, const char *reason)
+{
+    if (work_slots(&need->waiting) + need->running > max_of(roster->plan.wanted, roster->plan.supply))
+        roster_block(pass, roster, CAUSE_POLICY,
+                     pass_text(pass, "the policy lets the rest wait for a slot to come free: %s", reason));
+}
+
 void scale_pool(struct pass *pass, struct roster *roster)
 {
     struct pool_plan *plan = &roster->plan;
@@ -162,9 +169,7 @@ void scale_pool(struct pass *pass, struct roster *roster)
         shrink_pool(pass, roster, &ranked, &bounds, decision.idle_grace_ms);
         shrink_outdated(pass, roster, &ranked);
     }
-    if (work_slots(&need.waiting) + need.running > max_of(plan->wanted, plan->supply) && !growth.launched &&
-        !growth.lacking)
-        roster_block(pass, roster, CAUSE_POLICY,
-                     pass_text(pass, "the policy lets the rest wait for a slot to come free: %s", decision.reason));
+    if (!growth.launched && !growth.lacking)
+        explain_policy(pass, roster, &need, decision.reason);
     watch_waiting(pass, roster);
 }

@@ -243,7 +243,12 @@ void shrink_outdated(struct pass *pass, struct roster *roster, const struct memb
             moving++;
         }
     }
+
+    const char *fate = halt                      ? "kept while "
+                       : roster->pool->listeners ? "replaced between jobs, a few at a time"
+                                                 : "replaced while the pool has no work, a few at a time";
+
     roster_block(pass, roster, CAUSE_REPLACEMENT,
-                 pass_text(pass, "%" PRId64 " outdated machine%s %s%s", outdated, outdated == 1 ? " is" : "s are",
-                           halt ? "kept while " : "replaced between jobs, a few at a time", text_or(halt, "")));
+                 pass_text(pass, "%" PRId64 " outdated machine%s %s%s", outdated, outdated == 1 ? " is" : "s are", fate,
+                           text_or(halt, "")));
 }

@@ -294,6 +294,21 @@ static void a_spot_notice_launches_a_replacement_at_once_and_costs_no_attempt(vo
     then_told(world, 1, EVENT_MACHINE_PREEMPTED, PHASE_ONCE);
 }
 
+static void small_machines_may_replace_a_large_one_that_is_taken_back(void **state)
+{
+    struct world *world = *state;
+
+    given_pool(world, "max = 10; targets = ({ provider = 'a'; spot = true; slots = 4; }, { provider = 'b'; });" BROKER);
+    given_jobs(world, 4, MINUTES(30));
+    when_time_passes(world, MINUTES(5));
+
+    fake_cloud(world, "a")->spot_stock = 0;
+    fake_vm_reclaim(world, the_vm(world, 0), MINUTES(2));
+    when_time_passes(world, SECONDS(5));
+
+    then_running_on(world, "b", 4);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -313,6 +328,7 @@ int main(void)
         STORY(a_machine_that_stays_queued_is_ended_with_the_clouds_reason),
         STORY(a_machine_that_ends_with_its_worker_is_confirmed_gone),
         STORY(a_spot_notice_launches_a_replacement_at_once_and_costs_no_attempt),
+        STORY(small_machines_may_replace_a_large_one_that_is_taken_back),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* The promises about plans: 4, 5, 7 and 8. */
+/* The promises about plans: 4, 5, 7 and 8, and parts of 2 and 3. */
 #include <math.h>
 
 #include "common/number.h"
@@ -165,6 +165,15 @@ static void check_idle(const struct review *review, const struct pool *pool, con
                   duration_format(world->now - ready_at).text);
 }
 
+/* A worker could claim a job between this plan's snapshot and its commit. */
+static void check_handshake(struct world *world, const struct machine *machine)
+{
+    const struct machine *row = fake_store_machine(world, machine->name);
+
+    if (!row || row->state != MACHINE_DRAINING)
+        fake_fail(world, "promise 2: %s is released while its workers could still claim a job", machine->name);
+}
+
 static void check_forgotten(const struct review *review, const char *listener)
 {
     struct world *world = review->world;
@@ -277,6 +286,8 @@ void promises_check_plan(struct world *world, const struct config *config, const
         ARRAY_EACH(action, &pool->actions)
             if (action->kind == ACTION_LAUNCH || action->kind == ACTION_START)
                 check_limits(&review, pool->config, action->machine);
+            else if (action->kind == ACTION_RELEASE || action->kind == ACTION_STOP)
+                check_handshake(world, action->machine);
             else if (action->kind == ACTION_DRAIN && text_after(action->reason, "idle"))
                 check_idle(&review, pool->config, action->machine);
     }
