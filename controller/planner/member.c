@@ -65,6 +65,14 @@ void member_preempt(struct pass *pass, struct member *member)
         rest_after_refusal(pass, member, &too_soon);
 }
 
+bool member_can_drain(const struct member *member)
+{
+    const struct roster *roster = member->roster;
+
+    return member->provider && machine_is_staying(&member->machine) &&
+           (roster->pool->listeners || (!member->machine.presumed_busy && roster->plan.demand_known));
+}
+
 bool member_is_outdated(struct pass *pass, const struct member *member)
 {
     const struct machine *machine = &member->machine;

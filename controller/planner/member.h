@@ -18,6 +18,8 @@ void member_retire(struct pass *pass, struct member *member, const char *reason)
 /* The cloud takes it back, so the jobs that it loses use up no attempt. */
 void member_preempt(struct pass *pass, struct member *member);
 
+/* Without listeners there is no handshake, so a machine that may be busy cannot be drained safely. */
+bool member_can_drain(const struct member *member);
 /* Its target has changed in a way that matters, or has given way to another on the same provider, or it is too old. */
 bool member_is_outdated(struct pass *pass, const struct member *member);
 /* It was ready only just now, and has fewer slots than it should: its workers may register one after another. */

@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "controller/planner/conditions.h"
 #include "controller/planner/grow.h"
+#include "controller/planner/replace.h"
 #include "controller/planner/shrink.h"
 #include "controller/planner/supply.h"
 
@@ -167,7 +168,7 @@ void scale_pool(struct pass *pass, struct roster *roster)
         if (decision.kept_slots && !growth.lacking)
             supply_keep(pass, roster, &ranked, decision.kept_slots + spare);
         shrink_pool(pass, roster, &ranked, &bounds, decision.idle_grace_ms);
-        shrink_outdated(pass, roster, &ranked);
+        replace_outdated(pass, roster, &ranked);
     }
     if (!growth.launched && !growth.lacking)
         explain_policy(pass, roster, &need, decision.reason);

@@ -7,9 +7,6 @@
 #include "common/text.h"
 #include "controller/planner/budget.h"
 #include "controller/planner/member.h"
-#include "controller/planner/rests.h"
-
-enum { REPLACED_ONE_IN = 10 };
 
 /* Where time is billed in blocks, an idle machine costs nothing more until its block ends. */
 static int64_t release_time(const struct pass *pass, const struct member *member, int64_t grace_ms)
@@ -52,15 +49,6 @@ static void retire_idle(struct pass *pass, struct member *member)
     member->machine.parking |= parks;
 }
 
-/* Without listeners there is no handshake, so a machine that may be busy cannot be drained safely. */
-static bool can_drain(const struct member *member)
-{
-    const struct roster *roster = member->roster;
-
-    return member->provider && machine_is_staying(&member->machine) &&
-           (roster->pool->listeners || (!member->machine.presumed_busy && roster->plan.demand_known));
-}
-
 /* The limit that has no room for it beside the machines that are kept so far, or NULL. */
 static const char *limit_passed(const struct pass *pass, const struct member *member, const struct bound *ceiling,
                                 int64_t kept, int64_t kept_of_its_target)
@@ -85,7 +73,7 @@ static void shrink_to_limits(struct pass *pass, const struct pool *pool, const s
         size_t target = member->target ? (size_t)(member->target - pool->targets.items) : pool->targets.count;
         const char *limit = limit_passed(pass, member, ceiling, kept, by_target[target]);
 
-        if (limit && can_drain(member)) {
+        if (limit && member_can_drain(member)) {
             member_retire(pass, member, limit);
         } else {
             kept++;
@@ -135,7 +123,7 @@ static void end_starvation(struct pass *pass, const struct roster *roster, const
 {
     struct member *last = ranked->items[ranked->count - 1];
 
-    if (!last->crew.busy || !can_drain(last) || anything_could_hold(roster, ranked, roster->crowded_out))
+    if (!last->crew.busy || !member_can_drain(last) || anything_could_hold(roster, ranked, roster->crowded_out))
         return;
     ARRAY_EACH(jobs, &roster->queued)
         if ((*jobs)->slots == roster->crowded_out &&
@@ -150,7 +138,7 @@ static void shrink_idle(struct pass *pass, struct roster *roster, const struct m
     ARRAY_EACH(each, ranked) {
         struct member *member = *each;
 
-        if (member->needed || member->machine.presumed_busy || !can_drain(member))
+        if (member->needed || member->machine.presumed_busy || !member_can_drain(member))
             continue;
         if (machine_is_unsent(&member->machine))
             member_retire(pass, member, "no longer needed");
@@ -199,56 +187,4 @@ void shrink_pool(struct pass *pass, struct roster *roster, const struct members 
     }
     shrink_idle(pass, roster, ranked, grace_ms);
     explain_presumed(pass, roster, ranked);
-}
-
-/* Why no more machines are given up for now, or NULL. */
-static const char *reason_to_halt(const struct pass *pass, const struct roster *roster)
-{
-    if (!roster->plan.demand_known)
-        return "demand is unknown";
-    ARRAY_EACH(target, &roster->pool->targets)
-        if (!target->spec.instances.count && rest_of_boots(pass, roster, (struct way){ .target = target }))
-            return "new machines have failed";
-    ARRAY_EACH(blocked, &roster->plan.blocked)
-        if (blocked->cause == CAUSE_QUOTA || blocked->cause == CAUSE_CAPACITY || blocked->cause == CAUSE_PROVIDER)
-            return "new machines cannot be had";
-    return NULL;
-}
-
-void shrink_outdated(struct pass *pass, struct roster *roster, const struct members *ranked)
-{
-    int64_t outdated = 0, current = 0, moving = 0;
-
-    ARRAY_EACH(member, &roster->members) {
-        const struct machine *machine = &(*member)->machine;
-
-        if (machine->state != MACHINE_READY)
-            moving += machine_is_present(machine);
-        else if (member_is_outdated(pass, *member))
-            outdated++;
-        else
-            current++;
-    }
-    if (!outdated)
-        return;
-
-    const char *halt = reason_to_halt(pass, roster);
-    int64_t at_once = current ? max_of((outdated + current) / REPLACED_ONE_IN, 1) : 1;
-
-    for (size_t i = ranked->count; i-- > 0 && !halt && moving < at_once;) {
-        struct member *member = ranked->items[i];
-
-        if (member->machine.state == MACHINE_READY && can_drain(member) && member_is_outdated(pass, member)) {
-            member_retire(pass, member, "outdated");
-            moving++;
-        }
-    }
-
-    const char *fate = halt                      ? "kept while "
-                       : roster->pool->listeners ? "replaced between jobs, a few at a time"
-                                                 : "replaced while the pool has no work, a few at a time";
-
-    roster_block(pass, roster, CAUSE_REPLACEMENT,
-                 pass_text(pass, "%" PRId64 " outdated machine%s %s%s", outdated, outdated == 1 ? " is" : "s are", fate,
-                           text_or(halt, "")));
 }

@@ -6,5 +6,3 @@
 /* Drains those beyond a max or the hourly budget, and the unneeded ones that have been idle for `grace_ms`. */
 void shrink_pool(struct pass *pass, struct roster *roster, const struct members *ranked, const struct bounds *bounds,
                  int64_t grace_ms);
-/* Drains outdated machines a few at a time, for as long as their successors come up. */
-void shrink_outdated(struct pass *pass, struct roster *roster, const struct members *ranked);
