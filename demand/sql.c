@@ -1,10 +1,12 @@
 /* Demand as a user's query over a Postgres database. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "common/clock.h"
 #include "common/number.h"
 #include "common/pg.h"
 #include "common/secret.h"
+#include "common/text.h"
 #include "demand/reading.h"
 
 struct sql_settings {
@@ -79,16 +81,37 @@ static bool connect_and_begin(struct sql *sql, TALLOC_CTX *arena, struct error *
     return reconnect(sql, arena, err) && begin(sql, arena, err);
 }
 
-/* A cursor takes nothing but one query, and keeps a mistaken one from sending us a whole table. */
+static bool is_only_comments(const char *text)
+{
+    for (;; text += strcspn(text, "\n")) {
+        text += strspn(text, "; \t\r\n");
+        if (!text_after(text, "--"))
+            return !*text;
+    }
+}
+
+static void drop_final_semicolon(char *query)
+{
+    char *semicolon = strchr(query, ';');
+
+    while (semicolon && !is_only_comments(semicolon))
+        semicolon = strchr(semicolon + 1, ';');
+    if (semicolon)
+        *semicolon = '\0';
+}
+
+/* The limit keeps a mistaken query from sending us a whole table. So would a cursor, but it rules out a parallel plan.
+ */
 static const PGresult *first_rows(struct sql *sql, TALLOC_CTX *arena, struct error *err)
 {
     const struct sql_settings *settings = sql->setup.settings;
-    const char *query = secret_read(arena, settings->query, err);
+    char *query = secret_read(arena, settings->query, err);
 
-    if (!query || !pg_execute(in_time(sql), arena_printf(arena, "DECLARE reading NO SCROLL CURSOR FOR %s", query),
-                              PG_NO_ARGUMENTS, err))
+    if (!query)
         return NULL;
-    return pg_query(in_time(sql), arena, "FETCH 2 FROM reading", PG_NO_ARGUMENTS, err);
+    drop_final_semicolon(query);
+    return pg_query(in_time(sql), arena, arena_printf(arena, "SELECT * FROM (%s\n) reading LIMIT 2", query),
+                    PG_NO_ARGUMENTS, err);
 }
 
 static bool take_row(const PGresult *rows, struct demand_reading *out, struct error *err)

@@ -51,8 +51,8 @@ def test_sql(processes, database):
     database.rows(f"""
         CREATE TABLE oban_jobs AS SELECT 'gpu' AS queue, 'available' AS state, now() AT TIME ZONE 'UTC' AS scheduled_at
         FROM generate_series(1, {MILLION});
-        CREATE INDEX ON oban_jobs (state, queue, scheduled_at);
-        ANALYZE oban_jobs""")
+        CREATE INDEX ON oban_jobs (state, queue, scheduled_at)""")
+    database.rows("VACUUM ANALYZE oban_jobs")  # as autovacuum soon would
     for name, query, waiting in [
         ("sql, capped as in the examples", f"file:{ROOT}/examples/demand/oban.sql", 10000),
         ("sql, every row", "SELECT count(*) FROM oban_jobs WHERE state = 'available'", MILLION),

@@ -29,6 +29,19 @@ def test_a_lone_column_needs_no_name(asking):
     assert asking("SELECT count(*) / 2.0 FROM work").counts() == (4, 0)
 
 
+def test_a_semicolon_ends_the_query_only_at_its_end(asking):
+    assert asking("SELECT length('a; b') -- four; or so\n + 1 ; -- five; surely\n;").counts() == (5, 0)
+
+
+def test_the_server_may_share_a_large_count_among_its_cores(asking, database):
+    for setting in ["parallel_setup_cost", "min_parallel_table_scan_size", "parallel_leader_participation"]:
+        database.rows(f"ALTER DATABASE {database.name} SET {setting} = 0")
+    database.rows("""CREATE FUNCTION in_parallel() RETURNS bool PARALLEL SAFE COST 10000 LANGUAGE sql AS $$
+                     SELECT backend_type = 'parallel worker' FROM pg_stat_activity WHERE pid = pg_backend_pid() $$""")
+
+    assert asking("SELECT count(*) FROM work WHERE in_parallel()").counts() == (7, 0)
+
+
 def test_the_row_may_tell_more(asking):
     reading = asking("SELECT 3 AS waiting, true AS capped, 90.0 AS oldest_wait_seconds").read()
     assert (reading["waiting"], reading["capped"], reading["oldest_wait_ms"]) == (3, True, 90000)
@@ -57,8 +70,9 @@ def test_an_answer_that_is_no_count_is_unknown(asking, query, cause):
 
 
 @pytest.mark.parametrize("query, cause", [
-    ("DELETE FROM work RETURNING n", 'at or near "DELETE"'),
-    ("SELECT 1; COMMIT; DELETE FROM work", "multiple commands"),
+    ("DELETE FROM work RETURNING n", "syntax error"),
+    ("SELECT 1; COMMIT; DELETE FROM work", "syntax error"),
+    ("SELECT 1) one; COMMIT; DELETE FROM work; SELECT FROM (SELECT", "multiple commands"),
     ("SELECT purge()", "read-only transaction"),
 ])
 def test_a_query_cannot_write(asking, database, query, cause):
