@@ -1,7 +1,6 @@
 #include "providers/gcp/list.h"
 
 #include "common/map.h"
-#include "common/text.h"
 #include "providers/gcp/history.h"
 #include "providers/gcp/instance.h"
 #include "providers/gcp/search.h"

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "common/log.h"
-#include "common/text.h"
 #include "providers/gcp/body.h"
 #include "providers/gcp/instance.h"
 #include "providers/gcp/refusal.h"

@@ -26,19 +26,21 @@ struct gcp_releases *gcp_releases_new(TALLOC_CTX *owner)
     return ARENA_NEW(owner, struct gcp_releases);
 }
 
-static struct attempt *find(struct gcp_releases *releases, const char *path)
+/* MOST_REMEMBERED if there is none. */
+static size_t find(const struct gcp_releases *releases, const char *path)
 {
-    for (size_t i = 0; i < MOST_REMEMBERED; i++)
-        if (text_equal(releases->attempts[i].path, path))
-            return &releases->attempts[i];
-    return NULL;
+    size_t index = 0;
+
+    while (index < MOST_REMEMBERED && !text_equal(releases->attempts[index].path, path))
+        index++;
+    return index;
 }
 
 static struct attempt recall(struct gcp *gcp, const char *path)
 {
     pthread_mutex_lock(&gcp->lock);
-    const struct attempt *found = find(gcp->releases, path);
-    struct attempt attempt = found ? *found : (struct attempt){ 0 };
+    size_t index = find(gcp->releases, path);
+    struct attempt attempt = index < MOST_REMEMBERED ? gcp->releases->attempts[index] : (struct attempt){ 0 };
     pthread_mutex_unlock(&gcp->lock);
 
     snprintf(attempt.path, sizeof attempt.path, "%s", path);
@@ -50,8 +52,8 @@ static void remember(struct gcp *gcp, const struct attempt *attempt)
     struct gcp_releases *releases = gcp->releases;
 
     pthread_mutex_lock(&gcp->lock);
-    struct attempt *found = find(releases, attempt->path);
-    *(found ? found : &releases->attempts[releases->oldest++ % MOST_REMEMBERED]) = *attempt;
+    size_t index = find(releases, attempt->path);
+    releases->attempts[index < MOST_REMEMBERED ? index : releases->oldest++ % MOST_REMEMBERED] = *attempt;
     pthread_mutex_unlock(&gcp->lock);
 }
 

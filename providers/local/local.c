@@ -11,7 +11,6 @@
 #include "common/clock.h"
 #include "common/duration.h"
 #include "common/file.h"
-#include "common/process.h"
 #include "common/text.h"
 #include "providers/local/keeper.h"
 #include "providers/local/record.h"
