@@ -42,7 +42,8 @@ static bool count_files(TALLOC_CTX *arena, const struct busy_watch *watch, int64
     bool ok = !failure || failure == GLOB_NOMATCH || error_from_errno(err, "cannot list %s", pattern);
 
     for (size_t i = 0; i < found.gl_pathc; i++)
-        *out += !older_than(found.gl_pathv[i], watch->crashed_at_ms) && !names_dead_process(arena, found.gl_pathv[i]);
+        if (!older_than(found.gl_pathv[i], watch->stale_before_ms) && !names_dead_process(arena, found.gl_pathv[i]))
+            ++*out;
     globfree(&found);
     return ok;
 }

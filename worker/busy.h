@@ -7,7 +7,7 @@
 struct busy_watch {
     struct board *board;
     atomic_bool consumer_up;
-    _Atomic int64_t crashed_at_ms; /* by the wall clock, as files are: older ones are left-overs */
+    _Atomic int64_t stale_before_ms; /* by the wall clock: older files were left by an earlier consumer */
 };
 
 /* A task that keeps posting how many slots are in use. Failing to tell means all of them. */

@@ -19,7 +19,7 @@ static void keep_up(struct task *task, struct service *consumer, struct busy_wat
         watch->consumer_up = consumer->child || clock_ms_until(consumer->restart_ms) == 0;
         service_tend(consumer, task);
         if (consumer->restart_ms != last_restart_ms)
-            watch->crashed_at_ms = clock_wall_ms();
+            watch->stale_before_ms = clock_wall_ms();
         last_restart_ms = consumer->restart_ms;
     }
 }
@@ -37,7 +37,8 @@ static void drain(TALLOC_CTX *arena, struct child *consumer, int signal)
 void supervise_run(struct task *task, void *board)
 {
     SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
-    struct busy_watch watch = { .board = board };
+    /* A second early, since the times of files are coarse. */
+    struct busy_watch watch = { .board = board, .stale_before_ms = clock_wall_ms() - SECONDS(1) };
     const struct options *options = watch.board->options;
     struct service consumer = { arena, board, SOURCE_CHILD, .spec.command = options->supervise };
     struct task *watching = NULL;
@@ -49,6 +50,7 @@ void supervise_run(struct task *task, void *board)
     if (consumer.child)
         drain(arena, consumer.child, options->drain_signal);
     talloc_free(watching);
+    board_post_busy(board, 0);
     if (options->cleanup && !check_run(arena, NULL, options->cleanup, CLEANUP_TIMEOUT_MS, &err))
         log_warning("the clean-up %s", err.text);
 }

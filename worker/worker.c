@@ -21,7 +21,6 @@
 #define TICK_MS 100
 #define PING_INTERVAL_MS SECONDS(1)
 #define LONGEST_RETRY_MS SECONDS(2)
-#define LEAVE_PATIENCE_MS MINUTES(1)
 #define DEAD_MAN_TIMEOUT_MS MINUTES(10)
 
 struct worker {
@@ -263,15 +262,20 @@ static void rest(struct worker *worker)
  * signal is not kept waiting. */
 static void leave(struct worker *worker)
 {
-    int64_t deadline_ms = clock_monotonic_ms() + LEAVE_PATIENCE_MS;
     struct error err;
 
+    TALLOC_FREE(worker->jobs); /* once it has left, the machine may go at any moment */
     while (listener_registered(worker->listener) && !listener_leave(worker->listener, &err)) {
-        log_warning("%s", err.text);
-        read_signals(worker);
-        if (worker->signalled || due(deadline_ms))
+        if (worker->signalled) {
+            log_warning("%s", err.text);
             return;
-        poll(&(struct pollfd){ .fd = worker->signals, .events = POLLIN }, 1, LONGEST_RETRY_MS);
+        }
+        note_failure(worker, &err);
+        watch_dead_man(worker);
+        if (worker->given_up)
+            return;
+        poll(&(struct pollfd){ .fd = worker->signals, .events = POLLIN }, 1, clock_ms_until(worker->retry_due_ms));
+        read_signals(worker);
     }
 }
 
@@ -298,6 +302,8 @@ static int take_signals(void)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* not under nohup: once blocked, it would arrive though ignored */
+        sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* if it came to us ignored, there would be no exit statuses */
@@ -325,9 +331,7 @@ bool worker_run(const struct options *options, struct error *err)
             return false;
         rest(worker);
     }
-    if (worker->given_up)
-        return give_up(worker, err);
-    TALLOC_FREE(worker->jobs); /* once it has left, the machine may go at any moment */
-    leave(worker);
-    return true;
+    if (!worker->given_up)
+        leave(worker);
+    return !worker->given_up || give_up(worker, err);
 }

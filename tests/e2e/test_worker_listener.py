@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from harness.programs import WORKER
 from harness.relay import Relay
 from harness.waiting import throughout, until
 from harness.workers import alive, wait_for
@@ -52,7 +53,7 @@ def test_it_takes_no_job_while_the_health_check_fails(workers):
     assert workers.result(job) == 1
 
 
-@pytest.mark.parametrize("cause", ["drain", signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("cause", ["drain", signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_asked_to_stop_it_finishes_its_job_takes_no_other_and_leaves(workers, cause):
     workers.add_machine("m1")
     worker = workers.start("--exec", HELD, "--machine", "m1", "--slots", 2)
@@ -67,6 +68,15 @@ def test_asked_to_stop_it_finishes_its_job_takes_no_other_and_leaves(workers, ca
 
     assert worker.wait(60) == 0
     assert (workers.result(running), workers.job(later), workers.listener()) == (1, "waiting", None)
+
+
+def test_under_nohup_it_outlives_its_terminal(workers):
+    worker = workers.processes.start("nohup", WORKER, "--exec", "cat", env=workers.environment())
+    until(workers.listener)
+
+    worker.send_signal(signal.SIGHUP)
+
+    assert workers.result(workers.submit(1)) == 1 and "stopping" not in worker.output()
 
 
 def test_an_expired_worker_drops_its_job_and_registers_again(workers):
@@ -165,6 +175,26 @@ def test_the_dead_man_switch_fires_only_when_idle_and_cut_off(workers, network):
 
     assert worker.wait(60) == 1
     assert workers.words("power") == ["off"] and "was never delivered" in worker.output()
+
+
+@pytest.mark.parametrize("database_returns", [True, False])
+def test_drained_and_cut_off_it_stays_until_it_has_left_or_the_dead_man_switch_fires(workers, network,
+                                                                                     database_returns):
+    workers.add_machine("m1")
+    worker = workers.start("--machine", "m1", "--supervise", "sleep 600", "--cleanup", wait_for("go"),
+                           "--busy-check", "echo 1", "--dead-man-after", "1h" if database_returns else "2s",
+                           "--dead-man-command", "echo off >power", port=network.port)
+    workers.await_heartbeats()
+    workers.drain()
+    until(lambda: "told to drain" in worker.output())
+
+    network.down = True
+    workers.touch("go")
+    until(lambda: "cannot leave" in worker.output() or worker.poll() is not None)
+    network.down = not database_returns
+
+    assert (worker.wait(60), workers.words("power")) == ((0, []) if database_returns else (1, ["off"]))
+    assert bool(workers.listener()) != database_returns
 
 
 def test_the_dead_man_switch_covers_a_machine_that_never_got_ready_or_through(workers, network):

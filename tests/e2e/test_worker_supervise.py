@@ -1,6 +1,7 @@
 """gpuscale-worker --supervise: a consumer of some other queue."""
 import os
 import signal
+import time
 
 import pytest
 
@@ -100,6 +101,17 @@ def test_busy_files_count_unless_their_process_is_dead(workers, supervise):
 
     workers.await_heartbeats()
     workers.await_busy(2)
+
+
+def test_files_from_before_the_worker_started_do_not_count(workers, supervise):
+    (workers.folder / "busy").mkdir()
+    workers.touch("busy/left-by-the-last-boot")
+    os.utime(workers.folder / "busy/left-by-the-last-boot", (time.time() - 60,) * 2)
+    supervise("touch busy/task; sleep 600", "--slots", 2, "--busy-files", "busy/*")
+
+    until(lambda: workers.listener("busy"))
+    workers.await_heartbeats(3)
+    assert workers.listener("busy") == 1
 
 
 def test_the_files_of_a_consumer_that_crashed_do_not_count(workers, supervise):
