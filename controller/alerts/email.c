@@ -70,8 +70,10 @@ static void describe_server(CURL *curl, const struct channel *channel, const cha
     curl_easy_setopt(curl, CURLOPT_PASSWORD, password);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)channel->timeout_ms);
-    if (settings->ca_file)
+    if (settings->ca_file) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, settings->ca_file);
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+    }
 }
 
 static CURLcode upload(CURL *curl, const struct settings *settings, char *letter, struct error *refusal)
@@ -106,6 +108,7 @@ static struct receipt mail(const struct channel *channel, const struct alert *al
 
     if (settings->user && !password)
         return receipt;
+    curl_global_init(CURL_GLOBAL_DEFAULT); /* or a webhook that ends meanwhile would clean up under us */
 
     CURL *curl = must_allocate(curl_easy_init());
 
@@ -115,6 +118,7 @@ static struct receipt mail(const struct channel *channel, const struct alert *al
     CURLcode code = upload(curl, settings, letter_write(arena, settings->from, &settings->to, alert), &receipt.trouble);
 
     curl_easy_cleanup(curl);
+    curl_global_cleanup();
     receipt.delivered = code == CURLE_OK;
     /* That is curl's code for a refusal of the text. */
     receipt.refused = code == CURLE_WEIRD_SERVER_REPLY && receipt.trouble.cls == ERR_INVALID;

@@ -35,6 +35,6 @@ bool outage_watch(struct outage *outage, TALLOC_CTX *arena, const char *controll
         failure
             ? arena_printf(arena, "controller %s: it has had no database for %s: %s", controller, lasted.text, failure)
             : arena_printf(arena, "controller %s: %s, after %s", controller, type->recovery, lasted.text);
-    outage->told_at_ms = failure ? now_ms : 0;
+    *outage = failure ? (struct outage){ outage->since_ms, now_ms, 0 } : (struct outage){ 0 };
     return true;
 }

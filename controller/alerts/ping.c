@@ -1,7 +1,7 @@
 #include "controller/alerts/ping.h"
 
 #include "common/duration.h"
-#include "common/http.h"
+#include "controller/alerts/request.h"
 
 static struct receipt call(const struct channel *channel, const struct alert *none)
 {
@@ -9,14 +9,9 @@ static struct receipt call(const struct channel *channel, const struct alert *no
     struct receipt receipt = { 0 };
     struct http_request request = { .url = secret_read(arena, *(const struct secret *)channel->settings,
                                                        &receipt.trouble) };
-    struct http_response response;
 
     (void)none;
-    receipt.delivered =
-        request.url && http_send(http_open(arena, SECONDS(10)), arena, &request, &response, &receipt.trouble) &&
-        (response.status / 100 == 2 ||
-         error_set(&receipt.trouble, ERR_INVALID, "the server answered with status %ld", response.status));
-    return receipt;
+    return request.url ? request_send(&request, SECONDS(10)) : receipt;
 }
 
 void ping_collect(struct ping *ping)

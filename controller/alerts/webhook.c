@@ -1,20 +1,16 @@
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/clock.h"
-#include "common/duration.h"
-#include "common/http.h"
-#include "common/number.h"
 #include "common/secret.h"
 #include "common/text.h"
 #include "controller/alerts/channel.h"
 #include "controller/alerts/chat.h"
+#include "controller/alerts/request.h"
 
-enum { SHORTEST_KEY = 16, LONGEST_RETRY_AFTER_S = 3600 };
+enum { SHORTEST_KEY = 16 };
 
 enum format { FORMAT_JSON, FORMAT_SLACK, FORMAT_DISCORD };
 
@@ -110,35 +106,15 @@ static bool prepare(TALLOC_CTX *arena, const struct settings *settings, const st
            (!settings->secret.source || sign(arena, out, settings->secret, alert->id, timestamp, err));
 }
 
-/* The header holds a date or a number of seconds. */
-static int64_t retry_after_ms(const struct http_response *response)
-{
-    const char *value = text_or(http_header(response, "Retry-After"), "0");
-    char *end;
-    int64_t seconds = strtoll(value, &end, 10);
-
-    if (end == value)
-        seconds = curl_getdate(value, NULL) - clock_wall_ms() / 1000;
-    return SECONDS(clamp(seconds, 0, LONGEST_RETRY_AFTER_S));
-}
-
 static struct receipt post(const struct channel *channel, const struct alert *alert)
 {
     SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
     struct receipt receipt = { 0 };
     struct http_request request;
-    struct http_response response;
 
-    if (!prepare(arena, channel->settings, alert, &request, &receipt.trouble) ||
-        !http_send(http_open(arena, channel->timeout_ms), arena, &request, &response, &receipt.trouble))
+    if (!prepare(arena, channel->settings, alert, &request, &receipt.trouble))
         return receipt;
-    if (response.status / 100 == 2)
-        return (struct receipt){ .delivered = true };
-    /* The reply is not quoted, as error pages repeat the URL. */
-    error_set(&receipt.trouble, ERR_INVALID, "the server answered with status %ld", response.status);
-    receipt.refused = response.status == 400 || response.status == 413 || response.status == 422;
-    receipt.retry_after_ms = retry_after_ms(&response);
-    return receipt;
+    return request_send(&request, channel->timeout_ms);
 }
 
 const struct channel_type webhook_channel = {

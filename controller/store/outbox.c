@@ -36,12 +36,15 @@ static const char seal[] =
     "WHERE o.channel = $1 AND e.id = o.event"
     "  AND (e.id = first.id OR first.machine IS NOT NULL AND e.name = first.name AND e.pool = first.pool)";
 
-/* The sealed message's events, or else first the event that is due next. */
+/* The sealed message's events, or else first the event that is due next. It follows every pass that has events, so it
+ * picks its rows before it joins them. */
 static const char peek[] =
-    "SELECT alert, ceil(greatest(extract(epoch FROM due_at - now()), 0) * 1000), failures, count(alert) OVER (),"
+    "SELECT alert, ceil(greatest(extract(epoch FROM due_at - now()), 0) * 1000), failures,"
+    "       (SELECT count(*) FROM gpuscale.outbox WHERE channel = $1 AND alert IS NOT NULL),"
     "       name, phase, severity, pool, advice, floor(extract(epoch FROM at) * 1000), machine, message "
-    "FROM gpuscale.outbox o JOIN gpuscale.events e ON e.id = o.event WHERE channel = $1 "
-    "ORDER BY alert NULLS LAST, due_at, event LIMIT $2";
+    "FROM (SELECT * FROM gpuscale.outbox WHERE channel = $1 ORDER BY alert NULLS LAST, due_at, event LIMIT $2) o"
+    "     JOIN gpuscale.events e ON e.id = o.event "
+    "ORDER BY alert NULLS LAST, due_at, event";
 
 enum { ALERT, WAIT, FAILURES, COUNT, NAME, PHASE, SEVERITY, POOL, ADVICE, AT, MACHINE, MESSAGE };
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from clouds.base import Reply
 from harness import libconfig
 from harness.inboxes import Hook, Mailbox, is_signed
 from harness.programs import CLOSED_PORT, GPUSCALE, run
@@ -85,6 +86,12 @@ def test_every_channel_is_tried_and_each_failure_says_why(gpuscale, hook):
     assert not report["ok"] and [channel["ok"] for channel in report["channels"]] == [False] * 4 + [True]
     assert "status 404" in results["webhook"] and "connect" in results["webhook-2"]
     assert "UNSET_URL is not set" in results["webhook-3"] and "connect" in results["email"]
+
+
+@pytest.mark.parametrize("reply", [Reply(200, "GIF89a\0"), Reply(202, "accepted", cut=True)])
+def test_a_2xx_is_success_whatever_follows_it(gpuscale, hook, reply):
+    hook.inject(hook.POST, lambda act: reply)
+    assert "ok webhook: delivered" in gpuscale("alerts test", hook.channel())
 
 
 def test_a_webhook_that_hangs_fails_at_its_time_out(gpuscale, hook):

@@ -1,0 +1,7 @@
+/* One HTTP request to a channel or a monitor, judged by its status alone. */
+#pragma once
+
+#include "common/http.h"
+#include "controller/alerts/channel.h"
+
+struct receipt request_send(const struct http_request *request, int64_t timeout_ms);
