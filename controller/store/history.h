@@ -5,5 +5,5 @@
 
 /* Folds the report that this transaction has stored into its minute's samples, and drops those older than a day. */
 bool store_sample(struct pg *pg, struct error *err);
-/* Samples, spend and events as JSON, whose fields are public. NULL on failure. */
+/* Samples, spend and events as JSON. NULL on failure. */
 const char *store_history(struct pg *pg, TALLOC_CTX *arena, struct error *err);

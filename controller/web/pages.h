@@ -1,4 +1,4 @@
-/* What is served at each path. The paths are public, apart from those under /assets. */
+/* What is served at each path. The paths are public, apart from the dashboard's own: /assets, /api/history. */
 #pragma once
 
 #include "controller/reconciler/leader.h"

@@ -110,15 +110,30 @@ def test_a_blocked_fleet_says_why_at_the_top(system, cloud, browser):
     until(lambda: system.jobs("running") == 11)
     cloud.boot_delay = 3600
     system.submit(3, "inference")
+    system.database.rows("UPDATE gpuscale.jobs SET run_at = now() - interval '8 minutes' WHERE pool = 'training'")
     site = visit(browser, controller)
     browser.await_text("#verdict", "2 machines on the way")
     assert browser.texts("h1") == ["Work is held up in training"]
+    browser.await_text("#verdict", "the oldest for 8m")
     assert "A100 GPUs" in browser.texts("#verdict")[0]
     assert "ask for 32" in browser.texts("#quotas small")[0]
     look_over(browser, site, system.folder)
 
     browser.click("#severities label:last-child")
     assert browser.texts("#events .tag") == ["quota.blocked"]
+
+
+def test_a_drain_is_not_blamed_for_work_that_waits_for_a_boot(system, cloud, browser):
+    system.configure_on(cloud, startup_script=system.gated_script(), top=ANY_PORT)
+    visit(browser, system.start())
+    system.submit()
+    until(lambda: system.jobs("running"))
+    cloud.boot_delay = 3600
+    system.cli("drain", *system.machines())
+    system.submit()
+    browser.await_text("#verdict", "1 machine on the way")
+    browser.await_text("#verdict", "draining")
+    assert browser.texts("h1") == ["Machines are on the way"]
 
 
 def test_five_thousand_machines_can_be_paged_and_searched(system, cloud, browser):
@@ -137,6 +152,7 @@ def test_five_thousand_machines_can_be_paged_and_searched(system, cloud, browser
 
     site = visit(browser, controller)
     browser.await_text("#shown", "1–15 of 5,000")
+    assert browser.texts("#verdict dd") == ["No work for 5,000 machines, at 3,550.00 an hour."]
     assert browser.evaluate("document.querySelectorAll('*').length") < 2000
     look_over(browser, site, system.folder)
     assert site.get("/metrics").text.count("\n") < 200

@@ -1,5 +1,5 @@
 // The table of machines. It holds one page of them, however many there are.
-import { age, byId, fill, h, money, number, tag } from "./view.js";
+import { age, byId, fill, h, money, number, sum, tag } from "./view.js";
 
 const PAGE = 15;
 // Those that may need a look come first.
@@ -8,6 +8,8 @@ const TONES = { releasing: "warning", draining: "warning", requested: "busy", bo
 const STATES = Object.keys(TONES);
 
 let status, machines = [], page = 0;
+
+export const priceOf = pool => sum(pool.machines, machine => machine.state === "parked" ? 0 : machine.price);
 
 const rank = machine => machine.trouble ? -1 : STATES.indexOf(machine.state);
 const words = ({ name, id, pool, provider, target, machine_type, place, address, spot }) =>
@@ -49,6 +51,7 @@ export function showMachines(latest) {
     choice.lastChild.textContent = number(total);
     choice.hidden = !total && !checked;
   }
+  byId("states").hidden = byId("search").hidden = !machines.length;
   showPage(page);
 }
 

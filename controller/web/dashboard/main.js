@@ -1,6 +1,6 @@
 // Reads api/status and api/history every few seconds, and draws the page from them.
 import { chart } from "./chart.js";
-import { showMachines } from "./machines.js";
+import { priceOf, showMachines } from "./machines.js";
 import { showFailure, showVerdict } from "./verdict.js";
 import { age, byId, count, fill, h, key, meter, money, number, prose, sized, sum, tag } from "./view.js";
 
@@ -49,7 +49,7 @@ function showPools() {
     ([1, 6].find(span => history.samples.every(({ at }) => at[0] * 1000 > now - span * 3600e3)) ?? 24);
   document.querySelector(`#spans [value="${hours}"]`).checked = true;
   fill("pools", status.pools.map(pool => {
-    const price = sum(pool.machines, machine => machine.state === "parked" ? 0 : machine.price);
+    const price = priceOf(pool);
     return h("article.card.padded",
       h("div.line", h("h3", pool.name, pool.blocked.length && tag("warning", pool.blocked[0].cause)),
         h("span.quiet", `${count(pool.actual, "machine")} (max ${number(pool.max)})`,
@@ -156,6 +156,7 @@ byId("severities").onchange = showEvents;
 for (;;) {
   await refresh();
   // A large fleet is a large download, so it is read less often; and a hidden page gets no frames.
-  await new Promise(resolve => setTimeout(resolve, 2000 + 2 * sum(status?.pools ?? [], pool => pool.machines.length)));
+  const pauseMs = 2000 + sum(status?.pools ?? [], pool => 100 + 2 * pool.machines.length);
+  await new Promise(resolve => setTimeout(resolve, pauseMs));
   await new Promise(requestAnimationFrame);
 }

@@ -1,10 +1,13 @@
-// The top of the page: whether work waits, and why.
-import { age, byId, count, duration, fill, h, number, prose, tag } from "./view.js";
+// The top of the page: whether work waits and why, and which pools cost money for nothing.
+import { priceOf } from "./machines.js";
+import { age, byId, count, duration, fill, h, money, number, prose, tag } from "./view.js";
 
 const STALE_MS = 5 * 60e3;
+const ONLY_KEEP_MACHINES = ["demand_unknown", "silent", "draining", "release", "replacement"];
 
 const isComing = machine => ["requested", "booting"].includes(machine.state);
-const isStuck = pool => pool.waiting > 0 && pool.blocked.length > 0;
+const isStuck = pool => pool.waiting > 0 && pool.blocked.some(({ cause }) => !ONLY_KEEP_MACHINES.includes(cause));
+const isIdle = pool => pool.actual > 0 && pool.demand === "known" && !pool.waiting && !pool.running;
 
 function show(tone, headline, remark, entries = []) {
   byId("verdict").className = `card ${tone}`;
@@ -22,7 +25,13 @@ function waitIn(pool) {
   return `${count(pool.waiting, "slot")} of work${pool.waiting_capped ? " or more" : ""} waiting${oldest}. ${outlook}`;
 }
 
+function idlenessIn(pool) {
+  const price = priceOf(pool);
+  return `No work for ${count(pool.actual, "machine")}${price ? `, at ${money(price)} an hour` : ""}.`;
+}
+
 const poolEntry = pool => entry(pool.name, pool.waiting && h("p", waitIn(pool)),
+  isIdle(pool) && h("p", idlenessIn(pool)),
   pool.blocked.map(({ cause, reason }) => because(cause, reason)));
 
 // Many conditions only repeat what blocks a pool.
@@ -46,7 +55,8 @@ export function showVerdict(status) {
   const entries = [
     ...status.pools.filter(isStuck).map(poolEntry),
     ...otherConditions(status).map(({ subject, name, message }) => entry(subject, because(name, message))),
-    ...status.pools.filter(pool => !isStuck(pool) && (pool.waiting || pool.blocked.length)).map(poolEntry),
+    ...status.pools.filter(pool => !isStuck(pool) && (pool.waiting || pool.blocked.length || isIdle(pool)))
+      .map(poolEntry),
   ];
   const dated = `The sums are from ${age(status, status.passed_at)} ago.`;
   if (!status.passed_at)
