@@ -4,7 +4,7 @@
 set -eu
 
 # shellcheck disable=SC1083 # the controller fills in the placeholder
-database={{env:WORKER_DATABASE}}
+database={{env:WORKER_DATABASE_URL}}
 
 umask 077
 cat >/etc/gpuscale/worker.env <<END

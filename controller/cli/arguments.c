@@ -1,7 +1,6 @@
 #include "controller/cli/arguments.h"
 
 #include <getopt.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "common/text.h"
@@ -17,9 +16,10 @@ const struct flag *flags_of(TALLOC_CTX *arena, const struct command *command)
 
     for (const struct flag *flag = command->flags; flag && flag->name; flag++)
         *ARRAY_PUSH(arena, &flags) = *flag;
-    *ARRAY_PUSH(arena, &flags) =
-        (struct flag){ "config", "FILE",
-                       "Also -c. By default $GPUSCALE_CONFIG, ./gpuscale.conf or /etc/gpuscale/gpuscale.conf." };
+    if (command->config != CONFIG_NONE)
+        *ARRAY_PUSH(arena, &flags) =
+            (struct flag){ "config", "FILE",
+                           "Also -c. By default $GPUSCALE_CONFIG, ./gpuscale.conf or /etc/gpuscale/gpuscale.conf." };
     if (command->prints_json)
         *ARRAY_PUSH(arena, &flags) = (struct flag){ "json", NULL, "Print JSON." };
     *ARRAY_PUSH(arena, &flags) = (struct flag){ "help", NULL, "Print this." };
@@ -74,8 +74,9 @@ bool arguments_parse(struct invocation *invocation, int argc, char **argv)
 {
     const struct flag *flags = flags_of(invocation->arena, invocation->command);
     const struct option *options = long_options(invocation->arena, flags);
+    const char *letters = invocation->command->config == CONFIG_NONE ? "-:h" : "-:c:h";
 
-    for (int word = 1, found; (found = getopt_long(argc, argv, "-:c:h", options, NULL)) != -1; word = optind) {
+    for (int word = 1, found; (found = getopt_long(argc, argv, letters, options, NULL)) != -1; word = optind) {
         if (found == '?')
             return refuse_flag(invocation, flags, argv[word]);
         if (found == ':')
@@ -94,21 +95,4 @@ bool arguments_parse(struct invocation *invocation, int argc, char **argv)
         *ARRAY_PUSH(invocation->arena, &invocation->operands) = argv[optind];
     invocation->json = flag_value(invocation, "json") != NULL;
     return count_operands(invocation);
-}
-
-void help_print_commands(void)
-{
-    puts("Usage: gpuscale COMMAND [-c FILE] [--json]\n\n"
-         "Keeps as many GPU machines running as a job queue needs, down to zero.\n");
-    for (const struct command *const *command = commands; *command; command++)
-        printf("  %-10s %s\n", (*command)->name, (*command)->summary);
-    puts("\n`gpuscale COMMAND --help` says more. The exit status is 0 on success, 1 on failure and 64 on wrong usage.");
-}
-
-void help_print(TALLOC_CTX *arena, const struct command *command)
-{
-    printf("Usage: gpuscale %s %s%s[FLAGS]\n\n%s\n\n", command->name, text_or(command->operands, ""),
-           command->operands ? " " : "", command->doc);
-    for (const struct flag *flag = flags_of(arena, command); flag->name; flag++)
-        printf("  %-22s %s\n", arena_printf(arena, "--%s %s", flag->name, text_or(flag->value, "")), flag->doc);
 }

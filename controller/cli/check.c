@@ -68,6 +68,7 @@ static int run(struct invocation *invocation)
         print_json(invocation->arena, &verdict);
     else
         print_text(invocation->arena, &verdict, config);
+    invocation_offer_init(invocation, verdict.path);
     return verdict.failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -77,7 +78,7 @@ const struct command check_command = {
     .most_operands = 1,
     .summary = "Find the mistakes in a configuration file",
     .doc = "Reports every mistake in the configuration, with its line and what is accepted there. Unless --online is\n"
-           "given, it touches no network.",
+           "given, it touches no network. A warning, as of a variable that is not set here, does not make it fail.",
     .flags =
         (const struct flag[]){
             { "online", NULL, "Also try the database, credentials, sources, targets and quotas. It spends nothing." },

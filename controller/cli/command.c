@@ -41,12 +41,20 @@ bool flag_duration(const struct invocation *invocation, const char *name, int64_
     return false;
 }
 
+static const char here[] = "gpuscale.conf", installed[] = "/etc/gpuscale/gpuscale.conf";
+
 const char *invocation_config_path(const struct invocation *invocation)
 {
     const char *named = text_or(flag_value(invocation, "config"), getenv("GPUSCALE_CONFIG"));
-    const char *here = "gpuscale.conf", *installed = "/etc/gpuscale/gpuscale.conf";
 
     return text_or(named, access(here, F_OK) == 0 || access(installed, F_OK) != 0 ? here : installed);
+}
+
+void invocation_offer_init(const struct invocation *invocation, const char *path)
+{
+    if (text_equal(path, here) && access(here, F_OK) != 0)
+        fprintf(stderr, "Write one with `gpuscale init`, or name yours, as in `gpuscale %s -c FILE`.\n",
+                invocation->command->name);
 }
 
 bool invocation_load(struct invocation *invocation)
@@ -58,6 +66,7 @@ bool invocation_load(struct invocation *invocation)
     ARRAY_EACH(problem, &problems)
         if (!problem->warning)
             fprintf(stderr, "%s\n", problem_format(invocation->arena, path, problem));
+    invocation_offer_init(invocation, path);
     return invocation->config != NULL;
 }
 

@@ -13,8 +13,9 @@ struct flag {
 };
 
 enum config_need {
-    CONFIG_REQUIRED, /* it is loaded before the command runs */
-    CONFIG_ON_DEMAND /* the command calls invocation_load if it wants it */
+    CONFIG_REQUIRED,  /* it is loaded before the command runs */
+    CONFIG_ON_DEMAND, /* the command calls invocation_load if it wants it */
+    CONFIG_NONE       /* it does not take --config */
 };
 
 struct invocation;
@@ -58,6 +59,8 @@ bool flag_duration(const struct invocation *invocation, const char *name, int64_
 
 /* --config, or $GPUSCALE_CONFIG, or gpuscale.conf if that exists here, or /etc/gpuscale/gpuscale.conf. */
 const char *invocation_config_path(const struct invocation *invocation);
+/* Says how to get a file, if `path` is the default one and does not exist. */
+void invocation_offer_init(const struct invocation *invocation, const char *path);
 /* Sets invocation->config. False after printing the file's mistakes. */
 bool invocation_load(struct invocation *invocation);
 /* A connection to a database whose schema is current; NULL after saying why not. */

@@ -23,6 +23,6 @@ const struct command demo_command = {
             { "keep", NULL, "Stay up afterwards, with work flowing and a dashboard, until Ctrl-C." },
             { 0 },
         },
-    .config = CONFIG_ON_DEMAND,
+    .config = CONFIG_NONE,
     .run = run,
 };

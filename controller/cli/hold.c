@@ -22,7 +22,8 @@ static const char select_progress[] =
     "       (SELECT count(*) FROM gpuscale.machines WHERE pool = $1 AND state IN ('requested', 'booting')) AS coming,"
     "       (SELECT string_agg(entry ->> 'reason', '; ')"
     "        FROM gpuscale.installation, json_array_elements(report -> 'pools') pool,"
-    "             json_array_elements(pool -> 'blocked') entry WHERE pool ->> 'name' = $1) AS obstacles "
+    "             json_array_elements(pool -> 'blocked') entry"
+    "        WHERE pool ->> 'name' = $1 AND entry ->> 'cause' <> 'demand_unknown') AS obstacles "
     "FROM gpuscale.pools WHERE name = $1";
 
 struct hold {

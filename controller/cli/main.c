@@ -5,6 +5,7 @@
 
 #include "common/text.h"
 #include "controller/cli/arguments.h"
+#include "controller/cli/help.h"
 
 static int refuse_command(const struct invocation *invocation, const char *typed)
 {

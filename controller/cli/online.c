@@ -103,11 +103,11 @@ static const char *hopeless_quota(const struct inspection *inspection, const str
                 (!need->place || text_equal(need->place, rehearsal->machine.place)))
                 units = need->units;
         if (units > quota->limit)
-            return arena_printf(
-                inspection->arena,
-                "quota %s is %.10g, and one machine takes %.10g: for the pool's max, ask for %.10g %s %s", quota->name,
-                quota->limit, units, quota->used + units * (double)rehearsal->pool->max, text_or(quota->unit, "units"),
-                text_or(quota->remedy, ""));
+            return arena_printf(inspection->arena,
+                                "quota %s is %.10g, and one machine takes %.10g: for the pool's max on this target, "
+                                "ask for %.10g %s %s",
+                                quota->name, quota->limit, units, quota->used + units * (double)rehearsal->pool->max,
+                                text_or(quota->unit, "units"), text_or(quota->remedy, ""));
     }
     return NULL;
 }

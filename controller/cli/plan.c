@@ -111,7 +111,7 @@ static const char *totals_of(TALLOC_CTX *arena, const struct plan *plan)
 static void print_plan(TALLOC_CTX *arena, const struct plan *plan, const cJSON *report)
 {
     const cJSON *json = json_array(report, "pools")->child;
-    const char *totals = totals_of(arena, plan);
+    const char *totals = totals_of(arena, plan), *otherwise = "nothing to do";
 
     ARRAY_EACH(pool, &plan->pools) {
         summary_print_sums(json);
@@ -119,9 +119,11 @@ static void print_plan(TALLOC_CTX *arena, const struct plan *plan, const cJSON *
         summary_print_obstacles(json);
         putchar('\n');
         json = json->next;
+        if (pool->blocked.count)
+            otherwise = "nothing can be done. The lines marked ! say why";
     }
     summary_print_conditions(report);
-    output_line(0, "Plan: %s.%s", *totals ? totals : "nothing to do",
+    output_line(0, "Plan: %s.%s", *totals ? totals : otherwise,
                 plan->cost_per_hour > 0 ? arena_printf(arena, " Until any is released, the machines cost %.2f an hour.",
                                                        plan->cost_per_hour)
                                         : "");

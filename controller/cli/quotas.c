@@ -16,17 +16,21 @@ static void print_quotas(const cJSON *quotas)
         { "ASK FOR", "ask_for" },   { 0 },
     };
     const cJSON *quota;
+    int too_small = 0;
 
     if (!quotas->child)
         output_line(0, "No quota is known.");
     output_table(0, columns, quotas);
     cJSON_ArrayForEach(quota, quotas)
         if (number_at(quota, "ask_for") > 0) {
-            putchar('\n');
-            output_line(0, "For every pool to reach its max on %s of %s, ask for %.10g %s %s",
-                        json_string(quota, "name"), json_string(quota, "provider"), number_at(quota, "ask_for"),
-                        text_or(json_string(quota, "unit"), "units"), text_or(json_string(quota, "remedy"), ""));
+            if (!too_small++)
+                puts("\nFor every pool to reach its max within one quota:");
+            output_line(2, "%s of %s: ask for %.10g %s %s", json_string(quota, "name"), json_string(quota, "provider"),
+                        number_at(quota, "ask_for"), text_or(json_string(quota, "unit"), "units"),
+                        text_or(json_string(quota, "remedy"), ""));
         }
+    if (too_small > 1)
+        puts("Together they may be enough as they are: `gpuscale plan --waiting POOL=N` shows what fits.");
 }
 
 static int run(struct invocation *invocation)
@@ -61,8 +65,10 @@ static int run(struct invocation *invocation)
 const struct command quotas_command = {
     .name = "quotas",
     .summary = "Show each quota, its use, its headroom and the increase to ask for",
-    .doc = "Reads the quotas that the targets count against. Use includes other people's machines. MORE MACHINES is\n"
-           "how many of the smallest target still fit, and ASK FOR is the limit that lets every pool reach its max.",
+    .doc =
+        "Reads the quotas that the targets count against. Use includes other people's machines. MORE MACHINES is\n"
+        "how many of the smallest target still fit, and ASK FOR is the limit at which every pool could reach its max\n"
+        "within that quota alone.",
     .prints_json = true,
     .run = run,
 };

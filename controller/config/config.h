@@ -71,7 +71,6 @@ struct pool {
     size_t index; /* in config.pools */
     const char *name;
     int64_t min, max, spare;
-    const char *policy_name;
     const struct policy *policy;
     struct policy_settings policy_settings;
     int64_t boot_timeout_ms, listener_timeout_ms, lost_after_ms, stalled_after_ms;

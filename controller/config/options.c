@@ -55,7 +55,7 @@ static const struct option_spec configured_quota_options[] = {
 const struct option_spec provider_options[] = {
     { OPTION_FIELD(struct provider_config, name), .type = OPTION_NAME, .required = true,
       .doc = "What targets call this provider. Machines are recorded under it." },
-    { .name = "type", .type = OPTION_SECTION, .doc = "The kind of provider." },
+    { .name = "type", .type = OPTION_SECTION, .required = true, .doc = "The kind of provider: one of those below." },
     { OPTION_DURATION_FIELD(struct provider_config, refresh), .fallback = "30s", .min = 50, .max = HOURS(1),
       .doc = "The time between listings. They come sooner while machines change." },
     { OPTION_DURATION_FIELD(struct provider_config, settle), .fallback = "5m", .max = HOURS(24),
@@ -71,7 +71,7 @@ const struct option_spec provider_options[] = {
       .doc = "The block in which time is billed. An idle machine stays until just before its paid block ends. "
              "One hour on Paperspace, otherwise none." },
     { OPTION_FIELD(struct provider_config, quotas), .type = OPTION_GROUPS, .members = configured_quota_options,
-      .member_size = sizeof(struct configured_quota), .doc = "Limits that you know and the cloud does not tell." },
+      .member_size = sizeof(struct configured_quota), .doc = "Limits that the cloud does not tell, or of your own, which pools can share." },
     { 0 },
 };
 
@@ -84,8 +84,8 @@ const struct option_spec pool_options[] = {
       .doc = "The pool never grows beyond this many machines, counting those on their way in and out." },
     { OPTION_FIELD(struct pool, spare), .type = OPTION_INT, .fallback = "0", .max = MOST_MACHINES,
       .doc = "Idle slots that are kept ready beyond what the work needs, even when there is no work." },
-    { .name = "policy", .offset = offsetof(struct pool, policy_name), .type = OPTION_NAME, .fallback = "backlog",
-      .doc = "The rule that turns demand into slots wanted." },
+    { .name = "policy", .type = OPTION_SECTION, .fallback = "backlog",
+      .doc = "The rule that turns demand into slots wanted: `backlog` or `adaptive`." },
     { OPTION_DURATION_FIELD(struct pool, boot_timeout), .fallback = "15m", .min = 100, .max = HOURS(24),
       .doc = "A machine that is not ready after this long is released." },
     { OPTION_DURATION_FIELD(struct pool, listener_timeout), .fallback = "60s", .min = 200, .max = HOURS(24),
@@ -102,7 +102,9 @@ const struct option_spec pool_options[] = {
       .doc = "False if the machines run no worker. The pool then shrinks only when all its demand is zero, "
              "which is safe only if the source counts running work." },
     { OPTION_FIELD(struct pool, startup_script), .type = OPTION_STRING,
-      .doc = "What a new machine runs: the script itself, or \"file:PATH\"." },
+      .doc = "What a new machine runs: the script itself, or \"file:PATH\". The controller fills in `{{machine}}`, "
+             "`{{pool}}` and `{{slots}}`; and `{{env:NAME}}`, `{{file:PATH}}` and `{{database}}` (its own connection "
+             "string), each as one quoted shell word." },
     { .name = "demand", .type = OPTION_SECTION,
       .doc = "A source of demand, or a list of sources that add up. The built-in queue by default." },
     { .name = "schedules", .type = OPTION_SECTION, .doc = "Floors and ceilings that hold at certain times of the week." },
@@ -152,7 +154,7 @@ const struct option_spec target_options[] = {
     { .name = "provider", .offset = offsetof(struct target, provider_name), .type = OPTION_NAME, .required = true,
       .doc = "The name of one of the providers." },
     { OPTION_FIELD(struct target, slots), .type = OPTION_INT, .fallback = "1", .min = 1, .max = MOST_SLOTS,
-      .doc = "The slots of one machine. Give its worker the same number." },
+      .doc = "The slots of one machine. Give its worker the same number, as with `--slots {{slots}}`." },
     { OPTION_FIELD(struct target, price), .type = OPTION_NUMBER, .max = 1000000,
       .doc = "What one machine costs for an hour, in your currency." },
     { OPTION_FIELD(struct target, max), .type = OPTION_INT, .fallback = "100000", .max = MOST_MACHINES,
@@ -174,12 +176,13 @@ const struct option_spec target_spec_options[] = {
     { OPTION_FIELD(struct target_spec, spot), .type = OPTION_BOOL, .fallback = "false",
       .doc = "Ask for machines that the cloud may take back." },
     { OPTION_FIELD(struct target_spec, instances), .type = OPTION_STRINGS, .placement = true,
-      .doc = "Existing machines, which are only started and stopped: never created or destroyed." },
+      .doc = "Existing machines, which are only started and stopped: never created or destroyed. They run no "
+             "startup script." },
     { 0 },
 };
 
 const struct option_spec demand_options[] = {
-    { .name = "type", .type = OPTION_SECTION, .doc = "The kind of source." },
+    { .name = "type", .type = OPTION_SECTION, .required = true, .doc = "The kind of source: one of those below." },
     { OPTION_DURATION_FIELD(struct demand_config, timeout), .fallback = "10s", .min = 50, .max = MINUTES(10),
       .doc = "A reading that takes longer than this is unknown." },
     { 0 },

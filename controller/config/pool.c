@@ -73,6 +73,18 @@ static void check_limits(const struct reader *reader, const config_setting_t *gr
                      pool->max);
 }
 
+static void warn_if_script_is_unused(const struct reader *reader, const config_setting_t *group,
+                                     const struct pool *pool)
+{
+    ARRAY_EACH(target, &pool->targets)
+        if (!target->spec.instances.count)
+            return;
+    if (pool->startup_script && pool->targets.count)
+        problems_warn(reader->problems, reader_line(group, "startup_script"),
+                      "existing instances do not run startup_script: have them start gpuscale-worker at boot, or set "
+                      "`listeners = false`");
+}
+
 void pool_load(const struct reader *reader, const config_setting_t *group, struct config *config)
 {
     struct pool *pool = ARRAY_PUSH(reader->arena, &config->pools);
@@ -107,4 +119,5 @@ void pool_load(const struct reader *reader, const config_setting_t *group, struc
         problems_add(reader->problems, reader_line(group, "targets"), "a pool needs at least one target");
     ARRAY_EACH(target, &pool->targets)
         pool->largest_slots = max_of(pool->largest_slots, target->slots);
+    warn_if_script_is_unused(reader, group, pool);
 }

@@ -1,5 +1,6 @@
 #include "controller/config/script.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -7,6 +8,49 @@
 #include "common/text.h"
 
 enum { LONGEST_PLACEHOLDER = 1024 };
+
+/* What stands between the "{{" at `open` and its "}}"; empty if it has none. `*out_rest` is what follows. */
+static char *key_at(TALLOC_CTX *arena, const char *open, const char **out_rest)
+{
+    const char *close = memmem(open, strnlen(open, LONGEST_PLACEHOLDER), "}}", 2);
+    char *key = arena_strndup(arena, open + 2, close ? (size_t)(close - open - 2) : 0);
+
+    text_flatten(key);
+    *out_rest = close ? close + 2 : open;
+    return key;
+}
+
+static bool names_a_secret(const char *key)
+{
+    return text_after(key, "env:") || text_after(key, "file:");
+}
+
+static const char *read_secret(TALLOC_CTX *arena, const char *key, const char *folder, struct error *err)
+{
+    const char *path = text_after(key, "file:");
+    struct secret secret = { path && *path != '/' ? arena_printf(arena, "file:%s/%s", folder, path) : key };
+
+    return secret_read(arena, secret, err);
+}
+
+/* Otherwise these show only once a machine is wanted, or has been paid for. */
+static void warn_of_placeholders(const struct reader *reader, unsigned line, const char *script)
+{
+    static const char *const names[] = { "machine", "pool", "slots", "database", NULL };
+    struct error err;
+
+    for (const char *open = script, *rest; (open = strstr(open, "{{")); open++) {
+        SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
+        const char *key = key_at(scratch, open, &rest);
+        const char *nearest = isalpha((unsigned char)*key) && !names_a_secret(key) ? text_nearest(key, names) : NULL;
+
+        if (names_a_secret(key) && !read_secret(scratch, key, reader->folder, &err))
+            problems_warn(reader->problems, line, "startup_script: %s", err.text);
+        if (nearest && !text_equal(nearest, key))
+            problems_warn(reader->problems, line, "startup_script: {{%s}} is left as it stands; did you mean {{%s}}?",
+                          key, nearest);
+    }
+}
 
 const char *script_load(const struct reader *reader, const config_setting_t *group, const char *value)
 {
@@ -29,6 +73,7 @@ const char *script_load(const struct reader *reader, const config_setting_t *gro
         if (!text_after(in, "\r\n"))
             *out++ = *in;
     *out = '\0';
+    warn_of_placeholders(reader, reader_line(group, "startup_script"), script);
     return script;
 }
 
@@ -40,32 +85,22 @@ void script_append_word(char **script, const char *word)
     arena_append(script, "%s'", word);
 }
 
-static const char *secret_for(TALLOC_CTX *arena, const char *key, const struct script_values *values, struct error *err)
-{
-    const char *path = text_after(key, "file:");
-    struct secret secret = { path && *path != '/' ? arena_printf(arena, "file:%s/%s", values->folder, path) : key };
-
-    return text_equal(key, "database") ? values->database : secret_read(arena, secret, err);
-}
-
 char *script_fill(TALLOC_CTX *arena, const char *script, const struct script_values *values, struct strings *secrets,
                   struct error *err)
 {
     char *filled = arena_strdup(arena, "");
 
     for (const char *open; (open = strstr(script, "{{"));) {
-        const char *close = memmem(open, strnlen(open, LONGEST_PLACEHOLDER), "}}", 2);
-        char *key = arena_strndup(arena, open + 2, close ? (size_t)(close - open - 2) : 0);
-
-        text_flatten(key);
         arena_append(&filled, "%.*s", (int)(open - script), script);
-        script = close ? close + 2 : open;
+
+        char *key = key_at(arena, open, &script);
+
         if (text_equal(key, "machine") || text_equal(key, "pool")) {
             arena_append(&filled, "%s", text_equal(key, "pool") ? values->pool : values->machine);
         } else if (text_equal(key, "slots")) {
             arena_append(&filled, "%" PRId64, values->slots);
-        } else if (text_equal(key, "database") || text_after(key, "env:") || text_after(key, "file:")) {
-            const char *secret = secret_for(arena, key, values, err);
+        } else if (text_equal(key, "database") || names_a_secret(key)) {
+            const char *secret = names_a_secret(key) ? read_secret(arena, key, values->folder, err) : values->database;
 
             if (!secret)
                 return NULL;

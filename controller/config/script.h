@@ -6,8 +6,7 @@
 #include "controller/config/config.h"
 #include "controller/config/reader.h"
 
-/* The script that an option's value gives or names, with Unix line ends. NULL for NULL, or after reporting.
- */
+/* The script that an option's value gives or names, with Unix line ends. NULL for NULL, or after reporting. */
 const char *script_load(const struct reader *reader, const config_setting_t *group, const char *value);
 
 /* As arena_append, of one word quoted for the shell. */

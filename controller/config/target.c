@@ -110,6 +110,29 @@ static void check_target(const struct reader *reader, const config_setting_t *gr
                      target->provider->name, target->quota.name);
 }
 
+/* An exec provider's machines may be on this host too. */
+static bool is_remote(const struct provider *type)
+{
+    return !text_equal(type->name, "local") && !text_equal(type->name, "exec");
+}
+
+static void warn_if_useless(const struct reader *reader, const config_setting_t *group, const struct config *config,
+                            const struct pool *pool, const struct target *target)
+{
+    const struct provider *type = target->provider->type;
+
+    ARRAY_EACH(quota, &target->provider->quotas)
+        if (target->quota.name && text_equal(quota->name, target->quota.name) && target->quota.units > quota->limit)
+            problems_warn(reader->problems, reader_line(group, "quota"),
+                          "one machine takes %.10g of %s, whose limit is %.10g, so none is ever launched",
+                          target->quota.units, quota->name, quota->limit);
+    if (pool->listeners && is_remote(type) && text_after(text_or(config->database.source, ""), "embedded:"))
+        problems_warn(reader->problems, reader_line(group, NULL),
+                      "workers on %s cannot reach an embedded database: use a Postgres that they can, or set "
+                      "`listeners = false`",
+                      type->name);
+}
+
 void target_load(const struct reader *reader, const config_setting_t *group, const struct config *config,
                  struct pool *pool)
 {
@@ -132,6 +155,8 @@ void target_load(const struct reader *reader, const config_setting_t *group, con
     if (type->places)
         target.spec.places = type->places(settings);
     target.startup_script = text_or(script_load(reader, group, target.startup_script), pool->startup_script);
+    if (target.spec.instances.count)
+        target.startup_script = NULL; /* they are only started */
     if (!target.name)
         target.name = default_name(reader->arena, pool, &target);
     else if (pool_target(pool, target.name))
@@ -139,4 +164,5 @@ void target_load(const struct reader *reader, const config_setting_t *group, con
     describe_request(reader->arena, group, &target);
     *ARRAY_PUSH(reader->arena, &pool->targets) = target;
     check_target(reader, group, config, &target);
+    warn_if_useless(reader, group, config, pool, &target);
 }

@@ -20,6 +20,7 @@ def test_every_command_has_help():
     (["plan", "--json=yes"], "--json takes no value"),
     (["status", "extra"], "takes only flags"),
     (["submit"], "takes POOL [PAYLOAD]"),
+    (["demo", "-c", "gpuscale.conf"], "unknown flag -c"),
 ])
 def test_wrong_usage_says_what_is_wrong(words, complaint):
     assert complaint in run(GPUSCALE, *words, status=64).stderr

@@ -76,3 +76,39 @@ def test_a_file_saved_as_utf16_is_told_so(check):
 def test_a_database_that_cannot_be_reached_is_reported_without_its_password(check):
     said = check(CLEAN.replace('"local";', '"local"; directory = "machines";'), "--online")
     assert "FAILED database" in said.stdout and "hunter2" not in said.stdout + said.stderr
+
+
+ON_AWS = CLEAN.replace('"local";', '"aws"; region = "us-east-1";').replace("price = 3.0;", 'instances = ["i-0a"];')
+UNDER_A_LIMIT = CLEAN.replace('"local";', '"local"; quotas = ({ name = "memory"; limit = 24; });')
+
+
+@pytest.mark.parametrize("content, warning", [
+    (CLEAN.replace("true", "start {{pool}} {{machne}}"), "8: warning: startup_script: {{machne}} is left as it stands; "
+                                                         "did you mean {{machine}}?"),
+    (CLEAN.replace("true", "start {{env:UNSET}}"), "8: warning: startup_script: the environment variable UNSET is not"),
+    (CLEAN.replace("true", "start {{file:absent}}"), "/absent: No such file"),
+    (UNDER_A_LIMIT.replace("price = 3.0;", 'quota = { name = "memory"; units = 30; };'),
+     "9: warning: one machine takes 30 of memory, whose limit is 24, so none is ever launched"),
+    (ON_AWS, "8: warning: existing instances do not run startup_script"),
+    (ON_AWS.replace('startup_script = "true";', "").replace("postgresql://", "embedded:"),
+     "9: warning: workers on aws cannot reach an embedded database"),
+], ids=["misspelt-placeholder", "variable", "file", "quota", "script-for-instances", "embedded"])
+def test_what_is_valid_and_cannot_work_is_warned_of(check, content, warning):
+    said, = check(content, status=0).stderr.splitlines()
+    assert warning in said
+
+
+@pytest.mark.parametrize("content", [
+    CLEAN.replace("true", "docker ps --format '{{.Slots}} {{ json . }}' {{ pool }} {{database}} {{env:PATH}}"),
+    UNDER_A_LIMIT.replace("price = 3.0;", 'quota = { name = "memory"; units = 24; };'),
+    CLEAN.replace("postgresql://", "embedded:"),
+    ON_AWS.replace('startup_script = "true";', "listeners = false;").replace("postgresql://", "embedded:")],
+    ids=["templates", "quota", "embedded-and-local", "embedded-without-listeners"])
+def test_what_can_work_gets_no_warning(check, content):
+    assert check(content, status=0).stderr == ""
+
+
+@pytest.mark.parametrize("command", ["check", "status"])
+def test_with_no_file_it_says_how_to_get_one(tmp_path, command):
+    assert "`gpuscale init`" in run(GPUSCALE, command, cwd=tmp_path, status=1).stderr
+    assert "init" not in run(GPUSCALE, command, "-c", "typo.conf", cwd=tmp_path, status=1).stderr

@@ -4,12 +4,13 @@ import shlex
 
 import pytest
 
-from harness.programs import GPUSCALE, WORKER, run
+from harness.programs import GPUSCALE, ROOT, WORKER, run
 from harness.waiting import until
 
 PROVIDERS = ["local", "aws", "aws-batch", "gcp", "paperspace", "exec"]
 DEMANDS = ["queue", "sql", "celery-redis", "celery-rabbitmq", "rq", "bullmq", "redis", "rabbitmq", "sqs", "prometheus",
            "command"]
+DATABASE = "postgresql://worker:secret@db/app"
 
 
 def init(folder, *flags, status=0):
@@ -56,19 +57,19 @@ def test_it_names_what_is_left_to_do_and_the_next_commands(tmp_path):
     assert (tmp_path / "ann's pool/start-worker.sh").exists()
     assert "Replace the values" in said
     assert "environment: DATABASE_URL REDIS_URL WORKER_PACKAGE_URL WORKER_DATABASE_URL\n" in said
-    assert [shlex.split(line, comments=True) for line in said.splitlines()[-3:]] == [
-        ["gpuscale", *words, "-c", "ann's pool/a.conf"] for words in (["check", "--online"], ["plan"], ["run"])]
+    assert [shlex.split(line, comments=True) for line in said.splitlines() if line.startswith("  ")] == [
+        ["gpuscale", *words.split(), "-c", "ann's pool/a.conf"]
+        for words in ("check --online", "plan --waiting gpu=2", "run", "status")]
 
 
-def test_with_no_flags_the_result_runs_a_job(system, local):
-    assert "Replace" not in init(system.folder).stdout
+def test_with_no_flags_the_commands_that_it_names_run_a_job(system, local):
+    said = init(system.folder).stdout
+    assert "Replace" not in said
     system.path.write_text(system.path.read_text().replace("embedded:/var/tmp/gpuscale-trial", system.database.url)
                            .replace('type = "local";', f'type = "local"; directory = "{local.directory}";'))
 
-    system.cli("check", "--online")
-    system.cli("plan")
-    system.start()
-    system.submit()
+    for words in map(str.split, re.findall("^  gpuscale (.*)#", said, re.MULTILINE)):
+        system.start() if words == ["run"] else system.cli(*words)
 
     until(lambda: system.jobs("done") == 1)
 
@@ -90,7 +91,10 @@ class Image:
 
     def script(self, provider, database):
         init(self.folder, "--provider", provider)
-        text = (self.folder / "start-worker.sh").read_text().replace("/etc/gpuscale", str(self.folder))
+        return self.filled(self.folder / "start-worker.sh", database)
+
+    def filled(self, path, database):
+        text = path.read_text().replace("/etc/gpuscale", str(self.folder))
         values = {"pool": "gpu", "machine": "gpu-1", "slots": "1", "env:WORKER_DATABASE_URL": shlex.quote(database),
                   "env:WORKER_PACKAGE_URL": "'http://127.0.0.1:9/worker.deb'"}
         return re.sub("{{(.*?)}}", lambda found: values[found[1]], text)
@@ -98,20 +102,35 @@ class Image:
     def calls(self):
         return (self.folder / "calls").read_text().splitlines()
 
+    def assert_service_is_set_up(self, database):
+        settings = self.folder / "worker.env"
+        assert settings.stat().st_mode & 0o777 == 0o600
+        found, flags = run("sh", "-c", f'. {settings}; echo "$GPUSCALE_DATABASE $WORKER_FLAGS"').stdout.split(" ", 1)
+        assert found == database and self.calls()[-1].endswith(" gpuscale-worker")
+        run(WORKER, *shlex.split(flags), "--version")  # which comes after the flags have been read
+
 
 def test_a_vms_script_installs_the_package_once_and_starts_its_service(tmp_path):
     image = Image(tmp_path)
-    script = image.script("gcp", "postgresql://worker:secret@db/app")
+    script = image.script("gcp", DATABASE)
 
     for _boot in range(2):
         run("/bin/bash", input=script, env=image.env)
 
     assert [call.split()[0] for call in image.calls()] == ["curl", "apt-get", "apt-get", "systemctl", "systemctl"]
-    settings = tmp_path / "worker.env"
-    assert settings.stat().st_mode & 0o777 == 0o600
-    database, flags = run("sh", "-c", f'. {settings}; echo "$GPUSCALE_DATABASE $WORKER_FLAGS"').stdout.split(" ", 1)
-    assert database == "postgresql://worker:secret@db/app"
-    run(WORKER, *shlex.split(flags), "--version")  # which comes after the flags have been read
+    image.assert_service_is_set_up(DATABASE)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/**/*start-worker.sh")), ids=lambda path: path.name)
+def test_an_examples_script_starts_the_service(tmp_path, path):
+    image = Image(tmp_path)
+    for secret_store in (image.bin / "aws", image.bin / "gcloud"):
+        secret_store.write_text(f"#!/bin/sh\necho {DATABASE}\n")
+        secret_store.chmod(0o755)
+
+    run("/bin/bash", input=image.filled(path, DATABASE), env=image.env)
+
+    image.assert_service_is_set_up(DATABASE)
 
 
 def test_a_containers_script_installs_the_package_and_becomes_a_listener(tmp_path, queue, processes):

@@ -49,3 +49,4 @@ def test_a_provider_that_cannot_be_listed_blocks_its_launches(system, cloud):
     system.configure_on(cloud, min=1)
     pool, = system.json("plan")["pools"]
     assert pool["actions"] == [] and pool["blocked"][0]["cause"] == "provider"
+    assert system.cli("plan").stdout.endswith("Plan: nothing can be done. The lines marked ! say why.\n")

@@ -33,9 +33,10 @@ const struct provider_choice provider_choices[] = {
 #define REDIS(flavor) "type = \"redis\"; flavor = \"" flavor "\"; url = \"env:REDIS_URL\"; queues = [\"your-queue\"];"
 #define RABBITMQ "type = \"rabbitmq\"; url = \"https://your-broker.example.com:15671\"; queues = [\"your-queue\"];\n" \
                  "             user = \"gpuscale\"; password = \"env:RABBITMQ_PASSWORD\";"
-#define CELERY "--supervise 'celery --app your_app worker --queues your-queue --concurrency {{slots}} " \
-               "--prefetch-multiplier 1'"
-#define CONSUMER "--supervise your-consumer"
+#define CELERY "--supervise 'celery --workdir /your/app --app your_app worker --queues your-queue " \
+               "--concurrency {{slots}} --prefetch-multiplier 1'"
+#define RQ "--supervise 'rq worker --url redis://your-redis --path /your/app --with-scheduler your-queue'"
+#define CONSUMER "--supervise /your/consumer"
 
 const struct demand_choice demand_choices[] = {
     { "queue", "type = \"queue\";", "--exec cat", .manual = "worker.md" },
@@ -44,9 +45,10 @@ const struct demand_choice demand_choices[] = {
              "                             count(*) FILTER (WHERE state = 'busy') AS running FROM your_jobs\";",
       CONSUMER, .manual = "demand/sql.md" },
     { "celery-redis", REDIS("celery"), CELERY, .manual = "demand/redis.md" },
-    { "celery-rabbitmq", RABBITMQ, CELERY, .manual = "demand/rabbitmq.md" },
-    { "rq", REDIS("rq"), "--supervise 'rq worker --with-scheduler your-queue'", .manual = "demand/redis.md" },
-    { "bullmq", REDIS("bullmq"), "--supervise 'node your-worker.js'", .manual = "demand/redis.md" },
+    { "celery-rabbitmq", RABBITMQ, CELERY, .manual = "demand/rabbitmq.md",
+      .advice = " Set Celery's task_acks_late, or a running task counts as none." },
+    { "rq", REDIS("rq"), RQ, .manual = "demand/redis.md" },
+    { "bullmq", REDIS("bullmq"), "--supervise 'node /your/worker.js'", .manual = "demand/redis.md" },
     { "redis", REDIS("list"), CONSUMER, .manual = "demand/redis.md" },
     { "rabbitmq", RABBITMQ, CONSUMER, .manual = "demand/rabbitmq.md" },
     { "sqs", "type = \"sqs\"; provider = \"@AWS@\";\n"

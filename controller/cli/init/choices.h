@@ -18,7 +18,8 @@ struct demand_choice {
     const char *options;
     const char *worker; /* the worker's mode and command */
     const char *manual;
-    bool needs_aws; /* it borrows the credentials of the provider @AWS@ */
+    const char *advice; /* a sentence for the file's comment, after a space; may be NULL */
+    bool needs_aws;     /* it borrows the credentials of the provider @AWS@ */
 };
 
 /* Both begin with the default, and end with { 0 }. */

@@ -67,6 +67,7 @@ static const char *fill(TALLOC_CTX *arena, const char *text, const struct starte
         { "@TARGET@", provider->target },
         { "@DEMAND_OPTIONS@", demand->options },
         { "@DEMAND_MANUAL@", demand->manual },
+        { "@DEMAND_ADVICE@", text_or(demand->advice, "") },
         { "@WORKER@", demand->worker },
         { "@LENDER@", demand->needs_aws && !provider->on_aws ? lender : "" },
         { "@AWS@", provider->on_aws ? provider->name : "aws" },
@@ -106,7 +107,7 @@ static bool create_both(const struct starter *starter, struct error *err)
 static void print_what_is_left(const char *both_files)
 {
     if (strcasestr(both_files, "your-") || strcasestr(both_files, "your_"))
-        puts("Replace the values in them that start with \"your\" or \"YOUR\".");
+        puts("Replace the values in them that say \"your\" or \"YOUR\".");
     if (!strstr(both_files, "env:"))
         return;
     printf("Set these in the controller's environment:");
@@ -126,10 +127,14 @@ static void print_next_steps(const struct invocation *invocation, const struct s
     printf("Wrote %s and %s.\n", starter->config_path, starter->script_path);
     print_what_is_left(arena_printf(invocation->arena, "%s%s", starter->config, starter->script));
     printf("\nThen:\n"
-           "  gpuscale check --online%s  # tries the database, the credentials and the queue; spends nothing\n"
-           "  gpuscale plan%s            # shows what would be launched, and why\n"
-           "  gpuscale run%s             # launches and releases machines\n",
+           "  gpuscale check --online%s        # tries the database, the credentials and the queue; spends nothing\n"
+           "  gpuscale plan --waiting gpu=2%s  # shows what two jobs would launch, and why\n"
+           "  gpuscale run%s                   # launches and releases machines\n"
+           "\nAnd while that runs:\n",
            flag, flag, flag);
+    if (text_equal(starter->demand->name, "queue"))
+        printf("  gpuscale submit gpu%s            # adds a job\n", flag);
+    printf("  gpuscale status%s                # shows the machines, and why work waits\n", flag);
 }
 
 static int run(struct invocation *invocation)
