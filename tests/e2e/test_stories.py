@@ -1,0 +1,126 @@
+"""Whole set-ups, from an example or from `init`, with only the names and the waits changed."""
+import json
+import re
+
+from clouds.aws import Ec2
+from clouds.base import on
+from clouds.gcp import Gcp
+from harness.inboxes import Mailbox
+from harness.programs import ROOT, WORKER
+from harness.waiting import until
+from harness.web import Site
+
+EXAMPLES = ROOT / "examples"
+
+
+def adapt(system, path, changes):
+    text = path.read_text()
+    for old, new in changes.items():
+        assert old in text
+        text = text.replace(old, str(new))
+    system.path.write_text(text + 'interval = "200ms";\n')
+    system.env["DATABASE_URL"] = system.database.url
+
+
+@on(Ec2)
+def test_a_desk_gpu_overflows_to_the_cloud_two_jobs_to_a_machine_and_one_mail_says_so(system, queue, cloud, processes):
+    mailbox = system.enter_context(Mailbox(system.folder, "tls"))
+    system.env.update(AWS_ENDPOINT_URL=cloud.url, MAIL_PASSWORD=mailbox.PASSWORD)
+    adapt(system, EXAMPLES / "overflow.conf", {
+        '"file:aws/start-worker.sh"': json.dumps(system.gated_script()), '"5m"': '"500ms"',
+        '"smtps://mail.example.com"': f'"{mailbox.url}"; ca_file = "{mailbox.ca_file}"'})
+    system.cli("check", "--online")
+    desk = processes.start(WORKER, "--database", queue.url_for("gpuscale_worker"), "--pool", "inference", "--slots", 2,
+                           "--exec", "until [ -e gate ]; do sleep 0.1; done", cwd=system.folder)
+    until(lambda: "registered" in desk.output())
+    system.start()
+
+    system.submit(2, "inference")
+    until(lambda: system.jobs("running") == 2)
+    system.await_passes()
+    assert not system.machines() and not system.events("pool.online")
+
+    system.submit(4, "inference")
+    until(lambda: system.jobs("running") == 6 and mailbox.letters())
+    assert len(cloud.billing()) == 2
+
+    system.open_gate()
+    system.await_zero(cloud)
+    letter, = mailbox.letters()
+    assert "pool inference is online" in letter["Subject"]
+    assert system.jobs("done") == 6 and desk.poll() is None
+
+
+@on(Gcp)
+def test_five_gpus_come_from_three_regions_with_a_quota_of_two_in_each(system, cloud):
+    zones = ["us-central1-a", "us-central1-b", "us-east1-b", "europe-west4-a"]
+    cloud.quotas.update({f"{zone[:-2]}/NVIDIA_L4_GPUS": 2 for zone in zones})
+    system.configure_on(cloud, max=5, target={"zones": zones[:2]})
+    assert "for 3 more, ask for 5 GPUs" in system.cli("plan", "--waiting", "gpu=5").stdout
+
+    system.configure_on(cloud, max=5, target={"zones": zones}, startup_script=system.gated_script())
+    assert "Together they may be enough" in system.cli("quotas").stdout
+    assert system.cli("plan", "--waiting", "gpu=5").stdout.endswith("Plan: 5 to launch.\n")
+    system.start()
+    system.submit(5)
+
+    until(lambda: system.jobs("running") == 5)
+    assert sorted(cloud.machine(name).zone for name in cloud.billing()) == [
+        "europe-west4-a", "us-central1-a", "us-central1-a", "us-east1-b", "us-east1-b"]
+    assert len(cloud.calls(cloud.CREATE)) == 5
+
+
+@on(Ec2)
+def test_existing_instances_need_no_startup_script_and_a_deployment_needs_no_broker(system, cloud):
+    instances = [cloud.add_existing(name) for name in ("a", "b", "c")]
+    system.cli("init", "--provider", "aws", "--demand", "celery-rabbitmq")
+    system.env.update(AWS_ENDPOINT_URL=cloud.url, RABBITMQ_PASSWORD="guest")
+    adapt(system, system.path, {
+        'machine_type = "g5.xlarge"; image = "YOUR_AMI"; subnets = ["YOUR_SUBNET"]':
+            f"instances = {json.dumps(instances)}",
+        "max = 2;": "max = 3; listeners = false;", "https://your-broker.example.com:15671": "http://127.0.0.1:9"})
+    checks = system.json("check", "--online", status=1)["checks"]
+    assert [check["subject"] for check in checks if not check["ok"]] == ["pool gpu, demand rabbitmq"]
+    system.start()
+    until(lambda: system.blocked("demand_unknown"))
+
+    held = system.cli("hold", "gpu", "--machines", 3, "--wait")
+
+    assert held.stdout.split() == [cloud.find(each).describe()["privateIpAddress"] for each in instances]
+    assert "rabbitmq" not in held.stderr
+
+
+def test_models_take_turns_within_one_gpus_memory_and_leave_it_free(system, local):
+    adapt(system, EXAMPLES / "models.conf", {
+        "embedded:/var/tmp/gpuscale-models": system.database.url, '"30s"': '"200ms"',
+        '"local";': f'"local"; directory = "{local.directory}";', "workers/": f"{EXAMPLES}/workers/"})
+
+    def loaded():
+        return [name.partition("-")[0] for name in local.billing()]
+
+    def result_of(pool):
+        job = system.json("submit", pool, '{"text": "to be"}')["id"]
+        return lambda: system.database.value("SELECT result FROM gpuscale.job(%s)", job)
+
+    system.start()
+    system.cli("hold", "chat", "--machines", 1, "--wait")
+    picture, transcript = result_of("images"), result_of("speech")
+    assert until(transcript) == {"to": 1, "be": 1}
+    until(lambda: loaded() == ["chat"] and "16 of 24 units in use" in system.blocked("quota", "images"))
+    assert picture() is None
+
+    system.cli("resume", "chat")
+    until(picture)
+    assert "chat" not in loaded()
+    system.await_zero(local)
+
+
+@on(Ec2)
+def test_the_containers_configuration_answers_the_probes_of_its_deployment(system, cloud):
+    system.env.update(AWS_ENDPOINT_URL=cloud.url, LISTEN_TOKEN="a-token-that-probes-lack")
+    adapt(system, EXAMPLES / "containers/gpuscale.conf", {"0.0.0.0:8080": "127.0.0.1:0"})
+    probes = re.findall(r"httpGet: \{path: (\S+), port: 8080\}", (EXAMPLES / "containers/kubernetes.yaml").read_text())
+    site = Site(system.start())
+    system.await_passes(1)
+
+    assert [site.get(path).status for path in probes] == [200, 200]
