@@ -18,7 +18,7 @@ static uint64_t draw(uint64_t *state)
 
 static char spelled(char letter)
 {
-    return letter == '_' ? '-' : letter;
+    return (char)(letter == '_' ? '-' : letter);
 }
 
 const char *name_draw(struct pass *pass, const char *pool)

@@ -153,12 +153,12 @@ void mishap_strike(struct storm *storm)
 
     if (!(storm->kinds >> kind & 1) || (mishap->strike_machine && !vm))
         return;
-    fake_narrate(world, "MISHAP: %s %s", mishap->name, mishap->strike ? "" : vm->instance.id);
+    fake_narrate(world, "MISHAP: %s %s", mishap->name, mishap->strike_machine ? vm->instance.id : "");
     world->tally.faults++;
-    if (mishap->strike)
-        mishap->strike(storm);
-    else
+    if (mishap->strike_machine)
         mishap->strike_machine(storm, vm);
+    else
+        mishap->strike(storm);
 }
 
 void mishaps_end(struct storm *storm)

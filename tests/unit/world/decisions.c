@@ -155,7 +155,7 @@ static void check_idle(const struct review *review, const struct pool *pool, con
     if (!pool->uses_queue)
         check_demand(review, pool, machine);
     if (!vm || vm->instance.state != INSTANCE_RUNNING || world->jumped_at >= vm->started_at ||
-        world->commits_lost_at >= vm->started_at || !vm->token)
+        world->commits_lost_at >= vm->started_at || !vm->token || vm->has_namesake)
         return;
 
     int64_t ready_at = pool->listeners ? vm->worker.ready_at : vm->history.items[vm->history.count - 1].at;

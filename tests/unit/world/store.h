@@ -64,9 +64,9 @@ struct beat {
 const char *fake_register(struct world *world, const char *pool, const char *machine, int64_t slots);
 enum instruction fake_heartbeat(struct world *world, const char *listener, struct beat beat);
 /* False if the attempt is revoked. */
-bool fake_renew(struct world *world, size_t job, int64_t attempt);
+bool fake_renew(struct world *world, size_t index, int64_t attempt);
 struct fake_job *fake_claim(struct world *world, const char *listener);
-void fake_finish(struct world *world, size_t job, int64_t attempt, bool ok);
-void fake_forget(struct world *world, const char *listener);
+void fake_finish(struct world *world, size_t index, int64_t attempt, bool ok);
+void fake_forget(struct world *world, const char *id);
 void fake_fail_attempt(struct world *world, struct fake_job *job);
 int64_t fake_slots_held(const struct world *world, const char *listener);

@@ -71,9 +71,9 @@ struct vm *given_stray(struct world *world, const char *name, const char *instal
     return vm;
 }
 
-void given_quota(struct world *world, const char *name, double limit, double others, double units)
+void given_quota(struct world *world, const char *cloud, double limit, double others, double units)
 {
-    fake_cloud(world, name)->quota = (struct fake_quota){ limit, others, units, world->now };
+    fake_cloud(world, cloud)->quota = (struct fake_quota){ limit, others, units, world->now };
 }
 
 void when_time_passes(struct world *world, int64_t ms)
