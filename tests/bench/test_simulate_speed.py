@@ -1,4 +1,5 @@
 """How fast a replay is (the aim is 100,000 jobs in 5 s), and how near it comes to a live run (within 10%)."""
+import random
 import resource
 import time
 
@@ -23,6 +24,16 @@ def test_a_long_replay_shows_its_progress(simulator, policy, count):
     print(f"\n{count:,} jobs under {policy}: {took:.1f} s of processor time")
     assert f"{count} jobs" in result.stdout
     assert took < 2 or "Replaying: " in result.stderr
+
+
+@pytest.mark.parametrize("policy", ["backlog", "adaptive"])
+def test_a_replay_of_a_large_fleet(simulator, policy):
+    dice = random.Random(1)
+    jobs = [(round(dice.uniform(0, 6_000_000)), round(dice.expovariate(1 / 12_000))) for _ in range(100_000)]
+    before = processor_seconds()
+    result = simulator.run(jobs, policy=policy)
+    print(f"\n100,000 jobs on about 200 machines under {policy}: {processor_seconds() - before:.1f} s")
+    assert "100000 jobs" in result.stdout
 
 
 # (submitted, lasts) in seconds: a burst, jobs that find a warm machine, a lull, and another burst.
