@@ -7,6 +7,7 @@ static const double FASTEST_PACE = 15;
 static const double FIRST_GUESS = 0.1;
 /* Old evidence fades over about this many arrivals. */
 static const double MEMORY = 256;
+static const double ENOUGH_ARRIVALS = 32;
 
 /* The time in which an arrival fades. */
 static double span_of(int pace)
@@ -48,6 +49,11 @@ void arrivals_add(struct arrivals *arrivals)
         pace->faded -= pace->faded / MEMORY;
         pace->fresh++;
     }
+}
+
+bool arrivals_are_known(const struct arrivals *arrivals)
+{
+    return arrivals->paces[0].fresh + arrivals->paces[0].faded >= ENOUGH_ARRIVALS;
 }
 
 double arrivals_rate(const struct arrivals *arrivals, double after)

@@ -2,6 +2,8 @@
  * process), and how many it causes at each pace is learned as they come. Times are in seconds. */
 #pragma once
 
+#include <stdbool.h>
+
 enum { PACE_COUNT = 7 };
 
 struct pace {
@@ -18,6 +20,8 @@ struct arrivals {
 void arrivals_age(struct arrivals *arrivals, double elapsed);
 void arrivals_add(struct arrivals *arrivals);
 
+/* Whether the forecast rests on more than the first guess and a few arrivals. */
+bool arrivals_are_known(const struct arrivals *arrivals);
 /* Arrivals a second after this long, if none comes meanwhile. */
 double arrivals_rate(const struct arrivals *arrivals, double after);
 /* How many more one arrival causes within this long. */

@@ -127,6 +127,9 @@ int64_t outlook_worth_keeping(const struct outlook *outlook)
 /* A launch serves the rate of a boot from now, and must save twice its price, so as to repay its boot in the next. */
 int64_t outlook_worth_launching(const struct outlook *outlook)
 {
+    if (!arrivals_are_known(&outlook->experience->arrivals))
+        return 0;
+
     double rate = fmin(rate_after(outlook, outlook->boot_s) / (1 - fmin(outlook->echo, STRONGEST_ECHO)), outlook->rate);
 
     return reserve_for(outlook, rate, outlook->boot_s * outlook->wait_cost, 2);

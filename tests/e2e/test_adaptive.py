@@ -20,10 +20,12 @@ def adaptive(simulator):
     return lambda jobs, *flags, **settings: simulator.replay(jobs, *flags, policy="adaptive", **settings)
 
 
-def test_with_nothing_learned_each_job_gets_a_machine_at_once(adaptive):
-    replay = adaptive([(0, HOUR)] * 10)
-    assert {job.start for job in replay.jobs} == {120}
-    assert len(replay.rentals) <= 11 and replay.rented_at(HOUR + 600) == 0
+@pytest.mark.parametrize("gap", [0, 5])
+def test_with_nothing_learned_each_job_gets_a_machine_at_once_and_no_more_are_launched(adaptive, gap):
+    jobs = every(gap, 10, HOUR)
+    replay = adaptive(jobs)
+    assert waits(replay, jobs) == [120] * 10
+    assert len(replay.rentals) == 10 and replay.rented_at(HOUR + 600) == 0
 
 
 def test_a_machine_is_kept_for_jobs_that_come_often_and_goes_when_they_stop(adaptive):
