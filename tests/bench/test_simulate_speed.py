@@ -6,6 +6,7 @@ import time
 import pytest
 
 from harness.programs import ROOT, run
+from harness.simulation import SAMPLE
 from harness.waiting import until
 
 
@@ -36,24 +37,31 @@ def test_a_replay_of_a_large_fleet(simulator, policy):
     assert "100000 jobs" in result.stdout
 
 
-# (submitted, lasts) in seconds: a burst, jobs that find a warm machine, a lull, and another burst.
-JOBS = [(0, 6), (0, 9), (1, 14), (12, 3), (17, 2), (18, 5), (40, 8), (41, 4), (41, 12), (42, 6), (52, 3)]
+SPEED = 30
+
+
+def busy_spell():
+    """Sixty jobs of the sample, sped up."""
+    rows = [tuple(map(float, line.split(","))) for line in SAMPLE.read_text().split()[314:374]]
+    return [(round((submit - rows[0][0]) / SPEED, 3), round(duration / SPEED, 3)) for submit, duration in rows]
 
 
 @pytest.mark.parametrize("policy", ["backlog", "adaptive"])
 def test_a_live_run_and_its_replay_agree_on_machine_time(system, local, simulator, policy):
-    system.configure_on(local, provider={"boot_delay": "4s"}, policy=policy, idle_grace="5s", listener_timeout="3s",
+    jobs = busy_spell()
+    system.configure_on(local, provider={"boot_delay": "4s"}, policy=policy, max=100, listener_timeout="3s",
+                        idle_grace="10s" if policy == "backlog" else None,
                         startup_script=system.worker_script(mode=("--exec", 'sleep "$(cat)"')))
     system.start()
     began = time.monotonic()
-    for submitted, lasts in JOBS:
+    for submitted, lasts in jobs:
         time.sleep(max(began + submitted - time.monotonic(), 0))
-        system.database.rows("SELECT gpuscale.submit('gpu', to_jsonb(%s::integer))", lasts)
-    until(lambda: system.jobs("done") == len(JOBS) and not system.machines(), timeout=300)
+        system.database.rows("SELECT gpuscale.submit('gpu', to_jsonb(%s::float))", lasts)
+    until(lambda: system.jobs("done") == len(jobs) and not system.machines(), timeout=300)
 
     live = float(system.database.value(
         "SELECT extract(epoch FROM sum(changed_at - requested_at)) FROM gpuscale.machines"))
-    replay = simulator.replay(JOBS, "-c", system.path, "--boot", "4s")
+    replay = simulator.replay(jobs, "-c", system.path, "--boot", "4s")
     replayed = sum(end - start for start, end in replay.rentals)
     print(f"\n{policy}: {live:.1f} machine seconds live on {len(system.machines('gone'))} machines, "
           f"{replayed:.1f} replayed on {len(replay.rentals)}")
