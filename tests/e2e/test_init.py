@@ -1,4 +1,5 @@
 """`gpuscale init`: whatever it writes is valid, and its scripts start a worker."""
+import os
 import re
 import shlex
 
@@ -65,7 +66,9 @@ def test_it_names_what_is_left_to_do_and_the_next_commands(tmp_path):
 def test_with_no_flags_the_commands_that_it_names_run_a_job(system, local):
     said = init(system.folder).stdout
     assert "Replace" not in said
-    system.path.write_text(system.path.read_text().replace("embedded:/var/tmp/gpuscale-trial", system.database.url)
+    database = f"embedded:/var/tmp/gpuscale-trial-{os.geteuid()}"  # another user could not enter it
+    assert database in system.path.read_text()
+    system.path.write_text(system.path.read_text().replace(database, system.database.url)
                            .replace('type = "local";', f'type = "local"; directory = "{local.directory}";'))
 
     for words in map(str.split, re.findall("^  gpuscale (.*)#", said, re.MULTILINE)):

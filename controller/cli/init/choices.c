@@ -11,7 +11,7 @@ EMBED(container_script, "controller/cli/init/container.sh.in");
 /* clang-format off */
 const struct provider_choice provider_choices[] = {
     { "local", .options = "", .target = "",
-      .database = "\"embedded:/var/tmp/gpuscale-trial\";  # or the connection string of a Postgres of yours",
+      .database = "\"embedded:/var/tmp/gpuscale-trial-@UID@\";  # or the connection string of a Postgres of yours",
       .script = local_script, .manual = "local.md" },
     { "aws", .options = " region = \"us-east-1\";",
       .target = " machine_type = \"g5.xlarge\"; image = \"YOUR_AMI\"; subnets = [\"YOUR_SUBNET\"];",

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/file.h"
 #include "common/text.h"
@@ -61,6 +62,7 @@ static const char *fill(TALLOC_CTX *arena, const char *text, const struct starte
         const char *marker, *value;
     } blanks[] = {
         { "@DATABASE@", provider->database },
+        { "@UID@", arena_printf(arena, "%u", geteuid()) },
         { "@PROVIDER@", provider->name },
         { "@PROVIDER_OPTIONS@", provider->options },
         { "@PROVIDER_MANUAL@", provider->manual },
