@@ -142,8 +142,10 @@ static void describe_request(CURL *curl, const struct http_request *request, str
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body);
     if (request->sigv4)
         curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, request->sigv4);
-    if (request->ca_file)
+    if (request->ca_file) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, request->ca_file);
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+    }
     if (request->no_proxy)
         curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
 }

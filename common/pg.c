@@ -123,6 +123,7 @@ static bool refused(const PGresult *result, struct error *err)
         { "42501", ERR_DENIED },       { "3F000", ERR_NOT_FOUND },     { "42P01", ERR_NOT_FOUND },
         { "42883", ERR_NOT_FOUND },    { "25006", ERR_THROTTLED },     { "40", ERR_THROTTLED },
         { "53", ERR_THROTTLED },       { "55P03", ERR_THROTTLED },     { "57014", ERR_THROTTLED },
+        { "58", ERR_THROTTLED },       { "XX", ERR_THROTTLED },
     };
     const char *sqlstate = text_or(PQresultErrorField(result, PG_DIAG_SQLSTATE), "08");
     const char *message = text_or(PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY), PQresultErrorMessage(result));

@@ -3,7 +3,7 @@
 
 #include "demand/demand.h"
 
-#define CA_FILE_DOC "The certificates to trust for TLS, as PEM, if the system's do not vouch for the server."
+#define CA_FILE_DOC "The certificates to trust for TLS, as PEM, in place of the system's."
 
 /* Reads a finite number that is not negative, and rounds it up. The error calls it `name` and quotes none of it. */
 bool count_parse(const char *name, const char *text, int64_t *out, struct error *err);

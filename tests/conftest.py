@@ -24,6 +24,7 @@ def database(postgres):
     created = postgres.create_database()
     yield created
     created.close()
+    postgres.administer(f"DROP DATABASE {created.name} WITH (FORCE)")  # quick, as little of it has reached the disk
 
 
 @pytest.fixture

@@ -136,8 +136,10 @@ static bool dial(struct redis *redis, const struct redis_address *address, const
     curl_easy_setopt(redis->curl, CURLOPT_SSL_ENABLE_ALPN, 0L);
     curl_easy_setopt(redis->curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(redis->curl, CURLOPT_TIMEOUT_MS, (long)max_of(1, clock_ms_until(redis->deadline_ms)));
-    if (ca_file)
+    if (ca_file) {
         curl_easy_setopt(redis->curl, CURLOPT_CAINFO, ca_file);
+        curl_easy_setopt(redis->curl, CURLOPT_CAPATH, NULL);
+    }
 
     CURLcode code = curl_easy_perform(redis->curl);
 

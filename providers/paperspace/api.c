@@ -86,20 +86,28 @@ char *paperspace_path(TALLOC_CTX *arena, const char *collection, const char *id)
     return arena_printf(arena, "/%s/%s", collection, http_escape(arena, id));
 }
 
-/* The API's filter may match part of a name, so we compare again. */
+static struct paperspace_item item_of(const cJSON *json)
+{
+    return (struct paperspace_item){ json_string(json, "id"), json_string(json, "name"), json };
+}
+
+/* The API's filter may match part of a name, so we compare again. Only what is wanted outlives its page, since
+ * deleted items may stay listed. */
 static bool read_page(TALLOC_CTX *arena, const cJSON *page, const char *name, struct map *seen,
                       struct paperspace_items *out)
 {
     cJSON *json;
 
     cJSON_ArrayForEach(json, json_array(page, "items")) {
-        struct paperspace_item item = { json_string(json, "id"), json_string(json, "name"), json };
+        struct paperspace_item item = item_of(json);
 
         if (!item.id || !item.name)
             return false;
-        if (!map_get(seen, item.id) && !json_string(json, "dtDeleted") && (!name || text_equal(name, item.name)))
-            *ARRAY_PUSH(arena, out) = item;
-        map_put(seen, item.id, json);
+        if (map_get(seen, item.id) || json_string(json, "dtDeleted") || (name && !text_equal(name, item.name)))
+            continue;
+        item = item_of(json_own(arena, cJSON_Duplicate(json, true)));
+        *ARRAY_PUSH(arena, out) = item;
+        map_put(seen, item.id, out);
     }
     return json_array(page, "items") && cJSON_IsBool(json_member(page, "hasMore"));
 }
@@ -111,15 +119,16 @@ bool paperspace_collect(const struct provider_setup *setup, TALLOC_CTX *arena, c
     struct pager pager = { 0 };
 
     do {
+        SCOPED(arena) TALLOC_CTX *scratch = arena_new(NULL);
         /* Oldest first, so that what is made meanwhile moves nothing. */
-        char *path = arena_printf(arena, "/%s?limit=" LARGEST_PAGE "&order=asc", collection);
+        char *path = arena_printf(scratch, "/%s?limit=" LARGEST_PAGE "&order=asc", collection);
 
         if (name)
             http_add_field(&path, "name", name);
         if (pager.token)
             http_add_field(&path, "after", pager.token);
 
-        const cJSON *page = paperspace_call(setup, arena, "GET", path, NULL, err);
+        const cJSON *page = paperspace_call(setup, scratch, "GET", path, NULL, err);
 
         if (!page)
             return false;

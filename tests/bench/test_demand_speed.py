@@ -42,8 +42,10 @@ def test_rabbitmq(processes):
         channel = connection.channel()
         channel.queue_declare("gpu", durable=True, auto_delete=False)
         message = channel.prepare_message(b"job")
-        for _ in range(MILLION):
-            channel.basic_publish(message, routing_key="gpu")
+        for _ in range(1000):
+            for _ in range(MILLION // 1000):
+                channel.basic_publish(message, routing_key="gpu")
+            channel.queue_declare("gpu", passive=True)  # waits for the broker to catch up
         measure("rabbitmq", DemandDriver(processes, server.demand(vhost="bench")), MILLION)
 
 
