@@ -16,11 +16,13 @@ struct policy_settings {
 
 struct policy_input {
     const struct policy_settings *settings;
-    int64_t waiting, running; /* slots */
-    bool is_complete;         /* false if a source has not answered, so that there may be more */
-    int64_t now;              /* milliseconds since 1970; it may step back */
-    int64_t boot_ms;          /* how long the pool's machines take to be ready; 0 until one has been */
-    const char *learned;      /* from the last decision, which may have been another policy's; or NULL */
+    int64_t waiting, running;  /* slots */
+    bool is_complete;          /* false if a source has not answered, so that there may be more */
+    int64_t now;               /* milliseconds since 1970; it may step back */
+    int64_t boot_ms;           /* how long the pool's machines take to be ready; 0 until one has been */
+    int64_t machine_slots;     /* of the pool's first target */
+    int64_t billing_period_ms; /* likewise; 0 if it has none */
+    const char *learned;       /* from the last decision, which may have been another policy's; or NULL */
 };
 
 struct policy_decision {

@@ -28,6 +28,8 @@ static struct policy_decision ask_policy(struct pass *pass, struct roster *roste
 
     if (!pool->policy)
         return (struct policy_decision){ .reason = "the configuration has no such pool" };
+    input.machine_slots = pool->targets.items->slots;
+    input.billing_period_ms = pool->targets.items->provider->billing_period_ms;
 
     struct policy_decision decision = pool->policy->decide(pass->arena, &input);
 

@@ -16,7 +16,7 @@ enum { REVIEWS_FORESEEN = 12 };
  * reviews is what makes a decision independent of when passes happen to come. */
 static int64_t review_after(const struct outlook *outlook, int64_t review_ms)
 {
-    return review_ms + max_of((int64_t)ceil(1000 * outlook->boot_s / 24), review_ms / 4);
+    return review_ms + max_of((int64_t)ceil(1000 * outlook->costs.boot_s / 24), review_ms / 4);
 }
 
 static int64_t latest_review(const struct outlook *outlook, int64_t quiet_ms)
@@ -69,7 +69,7 @@ static int64_t next_change_at(struct outlook outlook, const struct policy_input 
 static struct hold find_hold(struct experience *experience, const struct outlook *outlook,
                              const struct policy_input *input, const struct tally *tally, int64_t now)
 {
-    int64_t miss_ms = (int64_t)ceil(1000 * outlook->boot_s * (1 + outlook->wait_cost / 2));
+    int64_t miss_ms = (int64_t)ceil(1000 * outlook->costs.boot_s * (1 + outlook->costs.wait_cost / 2));
     int64_t reached = input->running + (int64_t)((double)input->waiting / outlook_sharing(outlook));
 
     if (input->is_complete)
@@ -95,6 +95,18 @@ static const char *explain(TALLOC_CTX *arena, const struct outlook *outlook, con
     return reason;
 }
 
+static struct costs costs_of(const struct policy_input *input)
+{
+    int64_t boot_ms = input->boot_ms ? input->boot_ms : PRESUMED_BOOT_MS;
+
+    return (struct costs){
+        .boot_s = (double)boot_ms / 1000,
+        .wait_cost = input->settings->wait_cost,
+        .idling = (double)input->machine_slots,
+        .launch = (double)(input->machine_slots * max_of(boot_ms, input->billing_period_ms)) / 1000,
+    };
+}
+
 static struct policy_decision adaptive_decide(TALLOC_CTX *arena, const struct policy_input *input)
 {
     struct experience before, experience;
@@ -102,13 +114,13 @@ static struct policy_decision adaptive_decide(TALLOC_CTX *arena, const struct po
     experience_load(&before, input->learned);
     experience = before;
 
-    int64_t now = max_of(input->now, before.changed_at), boot_ms = input->boot_ms ? input->boot_ms : PRESUMED_BOOT_MS;
-    double boot_s = (double)boot_ms / 1000;
+    int64_t now = max_of(input->now, before.changed_at);
+    struct costs costs = costs_of(input);
 
     if (input->is_complete)
-        experience_observe(&experience, input->waiting, input->running, now, boot_s);
+        experience_observe(&experience, input->waiting, input->running, now, costs.boot_s);
 
-    struct outlook outlook = outlook_new(&experience, boot_s, input->settings->wait_cost);
+    struct outlook outlook = outlook_new(&experience, costs);
 
     outlook_advance(&outlook, latest_review(&outlook, now - experience.changed_at));
 

@@ -7,13 +7,12 @@ enum { MOST_SHARING = 1000, MOST_IN_RESERVE = 10000 };
 /* At 1, a forecast would feed on itself without end. */
 static const double STRONGEST_ECHO = 0.9;
 
-struct outlook outlook_new(const struct experience *experience, double boot_s, double wait_cost)
+struct outlook outlook_new(const struct experience *experience, struct costs costs)
 {
     return (struct outlook){
         .experience = experience,
-        .boot_s = boot_s,
-        .wait_cost = wait_cost,
-        .echo = arrivals_echo(&experience->arrivals, boot_s),
+        .costs = costs,
+        .echo = arrivals_echo(&experience->arrivals, costs.boot_s),
     };
 }
 
@@ -35,13 +34,13 @@ static double brief_share(const struct outlook *outlook)
 
 static double brief_s(const struct outlook *outlook)
 {
-    return runs_brief_s(&outlook->experience->runs, outlook->boot_s);
+    return runs_brief_s(&outlook->experience->runs, outlook->costs.boot_s);
 }
 
 /* How long a job keeps a slot from the next one: until it ends, or until another slot has booted. */
 static double occupation_s(const struct outlook *outlook)
 {
-    return brief_share(outlook) * brief_s(outlook) + (1 - brief_share(outlook)) * outlook->boot_s;
+    return brief_share(outlook) * brief_s(outlook) + (1 - brief_share(outlook)) * outlook->costs.boot_s;
 }
 
 static double chance_of_brief(const struct outlook *outlook, uint64_t run)
@@ -49,7 +48,7 @@ static double chance_of_brief(const struct outlook *outlook, uint64_t run)
     const struct experience *experience = outlook->experience;
     int64_t age_ms = experience->changed_at + outlook->quiet_ms - experience->runs.started_at[run];
 
-    return runs_chance_of_brief(&experience->runs, (double)age_ms / 1000, outlook->boot_s);
+    return runs_chance_of_brief(&experience->runs, (double)age_ms / 1000, outlook->costs.boot_s);
 }
 
 int64_t outlook_passing(const struct outlook *outlook)
@@ -61,18 +60,17 @@ int64_t outlook_passing(const struct outlook *outlook)
     return slots;
 }
 
-/* Putting a launch off for a second saves a boot if the run ends in that second, and costs a second of waiting if the
+/* Putting a launch off for a second saves its cost if the run ends in that second, and costs a second of waiting if the
  * run is a long one. A slot that comes free serves jobs until a boot has passed or it meets a long one. */
 double outlook_reachable(const struct outlook *outlook)
 {
-    double runs_in_a_boot = outlook->boot_s / brief_s(outlook);
-    double served = fmin(runs_in_a_boot, 1 / (1 - brief_share(outlook)));
+    double served = fmin(outlook->costs.boot_s / brief_s(outlook), 1 / (1 - brief_share(outlook)));
     double slots = 0, jobs = 0;
 
     for (uint64_t run = 0; run < outlook->experience->runs.young; run++) {
         double chance = chance_of_brief(outlook, run);
 
-        if (chance * runs_in_a_boot > outlook->wait_cost * (1 - chance)) {
+        if (chance * outlook->costs.launch / brief_s(outlook) > outlook->costs.wait_cost * (1 - chance)) {
             slots++;
             jobs += chance * served;
         }
@@ -80,13 +78,13 @@ double outlook_reachable(const struct outlook *outlook)
     return fmax(slots, jobs);
 }
 
-/* With n on a slot, each job bears 1/n of the boot and waits for (n - 1)/2 others. This n costs least. Behind a long
+/* With n on a slot, each job bears 1/n of the launch and waits for (n - 1)/2 others. This n costs least. Behind a long
  * run, a job loses both the boot in which that shows and the boot of its own slot. */
 double outlook_sharing(const struct outlook *outlook)
 {
-    double delay_s = occupation_s(outlook) + (1 - brief_share(outlook)) * outlook->boot_s;
+    double delay_s = occupation_s(outlook) + (1 - brief_share(outlook)) * outlook->costs.boot_s;
 
-    return fmax(1, fmin(sqrt(2 * outlook->boot_s / (outlook->wait_cost * delay_s)), MOST_SHARING));
+    return fmax(1, fmin(sqrt(2 * outlook->costs.launch / (outlook->costs.wait_cost * delay_s)), MOST_SHARING));
 }
 
 /* Adds slots for as long as each saves `price` a second. An arrival costs `cold_cost` if there is none, and otherwise
@@ -97,14 +95,14 @@ static int64_t reserve_for(const struct outlook *outlook, double rate, double co
     int64_t reserve = 0;
 
     for (; reserve < MOST_IN_RESERVE; reserve++) {
-        double slots = (double)reserve + 1, wait_s = outlook->boot_s;
+        double slots = (double)reserve + 1, wait_s = outlook->costs.boot_s;
 
         erlang_b = load * erlang_b / (slots + load * erlang_b);
         if (load < slots)
             wait_s =
                 erlang_b / (1 - load / slots * (1 - erlang_b)) * fmin(wait_s, occupation_s(outlook) / (slots - load));
 
-        double next_cost = rate * outlook->wait_cost * wait_s;
+        double next_cost = rate * outlook->costs.wait_cost * wait_s;
 
         /* Slots too few for the load save nothing one by one, though enough of them would. */
         if (load < slots ? cost - next_cost < price : cost < price * slots)
@@ -118,19 +116,22 @@ static int64_t reserve_for(const struct outlook *outlook, double rate, double co
  * would have served them all. */
 int64_t outlook_worth_keeping(const struct outlook *outlook)
 {
-    double followers = outlook->echo + outlook->rate * outlook->boot_s;
+    double followers = outlook->echo + outlook->rate * outlook->costs.boot_s;
     double waits = 1 + brief_share(outlook) * followers / 2;
 
-    return reserve_for(outlook, outlook->rate, outlook->boot_s * (1 + outlook->wait_cost * waits), 1);
+    return reserve_for(outlook, outlook->rate, outlook->costs.boot_s * (1 + outlook->costs.wait_cost * waits),
+                       outlook->costs.idling);
 }
 
-/* A launch serves the rate of a boot from now, and must save twice its price, so as to repay its boot in the next. */
+/* A launch serves the rate of a boot from now, and must repay its cost within the next boot. */
 int64_t outlook_worth_launching(const struct outlook *outlook)
 {
     if (!arrivals_are_known(&outlook->experience->arrivals))
         return 0;
 
-    double rate = fmin(rate_after(outlook, outlook->boot_s) / (1 - fmin(outlook->echo, STRONGEST_ECHO)), outlook->rate);
+    double rate =
+        fmin(rate_after(outlook, outlook->costs.boot_s) / (1 - fmin(outlook->echo, STRONGEST_ECHO)), outlook->rate);
 
-    return reserve_for(outlook, rate, outlook->boot_s * outlook->wait_cost, 2);
+    return reserve_for(outlook, rate, outlook->costs.boot_s * outlook->costs.wait_cost,
+                       outlook->costs.idling + outlook->costs.launch / outlook->costs.boot_s);
 }

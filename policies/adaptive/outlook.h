@@ -1,19 +1,25 @@
-/* What slots are worth, given the experience. Costs are in seconds of a slot's time: a launch costs a boot, an idle
- * slot costs 1 a second, and a waiting job costs `wait_cost` a second. */
+/* What slots are worth, given the experience. Costs are in seconds of a slot's time: an idle slot costs 1 a second,
+ * and a waiting job costs `wait_cost` a second. */
 #pragma once
 
 #include "policies/adaptive/experience.h"
 
+struct costs {
+    double boot_s, wait_cost;
+    double idling; /* a second, for the whole machine that one more slot may take */
+    double launch; /* that machine's boot, or its first billing period */
+};
+
 struct outlook {
     const struct experience *experience;
-    double boot_s, wait_cost;
+    struct costs costs;
     double echo;      /* the arrivals that one causes within a boot */
     int64_t quiet_ms; /* since the counts last changed */
     double rate;      /* arrivals a second, by then */
 };
 
 /* To be advanced before use. */
-struct outlook outlook_new(const struct experience *experience, double boot_s, double wait_cost);
+struct outlook outlook_new(const struct experience *experience, struct costs costs);
 void outlook_advance(struct outlook *outlook, int64_t quiet_ms);
 
 /* Running slots that will probably come free within a boot. */

@@ -72,6 +72,11 @@ def test_it_loses_less_than_any_usual_idle_grace_by_either_kind_of_source(simula
     assert adaptive(SAMPLE, *polled).figures["loss_hours"] < best
 
 
+@pytest.mark.parametrize("dearer", [{"slots": 4}, {"billing_period": "1h"}], ids=str)
+def test_it_loses_less_than_backlog_where_a_launch_costs_more_than_one_slots_boot(simulator, adaptive, dearer):
+    assert adaptive(SAMPLE, **dearer).figures["loss_hours"] < simulator.replay(SAMPLE, **dearer).figures["loss_hours"]
+
+
 def test_a_small_machine_is_not_kept_in_the_way_of_a_large_job(simulator, adaptive):
     targets = [{"name": name, "provider": "cloud", "slots": slots} for name, slots in (("small", 1), ("large", 4))]
     jobs = [*every(60, 100, 10), (6000, 10, 4)]

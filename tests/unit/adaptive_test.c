@@ -17,6 +17,7 @@ static int begin(void **state)
         .is_complete = true,
         .now = DAYS(20000),
         .boot_ms = MINUTES(2),
+        .machine_slots = 1,
     };
     *state = input;
     return 0;
