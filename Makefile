@@ -133,10 +133,12 @@ test-deb: deb
 	$(PYTHON) -m pytest tests/packages
 
 sanitized:
+	@echo Building with the sanitizers...
 	@$(MAKE) -s -j$(JOBS) $(SANITIZED) programs
 
 demo:
 	@scripts/packages install build run
+	@echo Building...
 	@$(MAKE) -s -j$(JOBS) all
 	@$(BUILD)/gpuscale demo
 

@@ -10,7 +10,7 @@ const size_t channel_type_count = COUNT_OF(channel_types);
 
 /* clang-format off */
 const struct option_spec channel_options[] = {
-    { .name = "type", .type = OPTION_SECTION, .doc = "The kind of channel." },
+    { .name = "type", .type = OPTION_SECTION, .required = true, .doc = "The kind of channel: one of those below." },
     { OPTION_FIELD(struct channel, name), .type = OPTION_NAME,
       .doc = "Undelivered alerts are kept under this name. By default it is the type, as in `webhook`, and then "
              "`webhook-2`." },

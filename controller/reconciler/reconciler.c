@@ -11,6 +11,7 @@
 #include "common/text.h"
 #include "controller/reconciler/tracker.h"
 #include "controller/store/commit.h"
+#include "controller/store/history.h"
 #include "controller/store/load.h"
 #include "controller/store/upkeep.h"
 
@@ -251,7 +252,8 @@ void reconciler_step(struct reconciler *reconciler)
     if (!epoch || clock_monotonic_ms() < reconciler->pass_at_ms)
         return;
 
-    if (connect_store(reconciler, &err) && make_pass(reconciler, &err) && prune_if_due(reconciler, &err)) {
+    if (connect_store(reconciler, &err) && make_pass(reconciler, &err) &&
+        store_sample(reconciler->store, epoch, &err) && prune_if_due(reconciler, &err)) {
         reconciler->failure.text[0] = '\0';
         return;
     }

@@ -2,7 +2,6 @@
 
 #include "common/json.h"
 #include "controller/planner/report.h"
-#include "controller/store/history.h"
 #include "controller/store/outbox.h"
 #include "controller/store/records.h"
 
@@ -133,7 +132,7 @@ bool store_commit(struct pg *pg, const struct config *config, const struct snaps
 
     *out_requeued = plan->forgotten.count > 0;
     return pg_script(pg, is_routine ? "BEGIN; SET LOCAL synchronous_commit = off" : "BEGIN", err) &&
-           fence(pg, arena, snapshot, plan, err) && store_sample(pg, err) && save_machines(pg, arena, plan, err) &&
+           fence(pg, arena, snapshot, plan, err) && save_machines(pg, arena, plan, err) &&
            save_memory(pg, &snapshot->memory, &plan->memory, err) && save_events(pg, arena, plan, err) &&
            (!plan->events.count || outbox_post(pg, config, err)) && save_charges(pg, arena, plan, err) &&
            forget_listeners(pg, arena, plan, err) && expire_leases(pg, arena, snapshot, out_requeued, err) &&

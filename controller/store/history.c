@@ -1,23 +1,31 @@
 #include "controller/store/history.h"
 
+#include <inttypes.h>
+
 #include "controller/store/query.h"
 
-static const char sample[] =
-    "WITH expired AS (DELETE FROM gpuscale.samples WHERE at < now() - interval '24 hours')"
+/* A chart is not worth waiting for the disk. */
+static const char sample_format[] =
+    "BEGIN; SET LOCAL synchronous_commit = off;"
+    "WITH ours AS (SELECT passed_at, report FROM gpuscale.installation WHERE epoch = %" PRId64 "),"
+    "expired AS (DELETE FROM gpuscale.samples WHERE at < (SELECT passed_at FROM ours) - interval '24 hours')"
     "INSERT INTO gpuscale.samples AS s (at, pool, demand, running, slots, machines) "
     "SELECT date_trunc('minute', passed_at), name, CASE demand WHEN 'known' THEN waiting + running END,"
     "       CASE demand WHEN 'known' THEN running END, slots_supplied, actual "
-    "FROM gpuscale.installation, json_to_recordset(report->'pools')"
+    "FROM ours, json_to_recordset(report->'pools')"
     "     AS (name text, demand text, waiting bigint, running bigint, slots_supplied bigint, actual bigint) "
     "ON CONFLICT (at, pool) DO UPDATE"
     "    SET demand = greatest(s.demand, excluded.demand), running = greatest(s.running, excluded.running),"
     "        slots = greatest(s.slots, excluded.slots), machines = greatest(s.machines, excluded.machines)"
     "    WHERE excluded.demand > coalesce(s.demand, -1) OR excluded.running > s.running"
-    "       OR excluded.slots > s.slots OR excluded.machines > s.machines";
+    "       OR excluded.slots > s.slots OR excluded.machines > s.machines;"
+    "COMMIT";
 
-bool store_sample(struct pg *pg, struct error *err)
+bool store_sample(struct pg *pg, int64_t epoch, struct error *err)
 {
-    return pg_execute(pg, sample, PG_NO_ARGUMENTS, err);
+    SCOPED(arena) TALLOC_CTX *arena = arena_new(NULL);
+
+    return pg_script(pg, arena_printf(arena, sample_format, epoch), err);
 }
 
 /* clang-format off */

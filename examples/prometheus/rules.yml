@@ -26,7 +26,7 @@ groups:
 
       - alert: GpuscaleWorkIsHeldUp
         expr: >
-          max by (job, pool, cause) (gpuscale_pool_blocked)
+          max by (job, pool, cause) (gpuscale_pool_blocked{cause!~"demand_unknown|silent|draining|release|replacement"})
           and on (job, pool) gpuscale_pool_waiting_slots > 0
         for: 10m
         labels: { severity: warning }
@@ -43,7 +43,7 @@ groups:
           summary: "{{ $labels.name }} keeps machines from being released. See `gpuscale status`."
 
       - alert: GpuscaleBudgetIsNearlySpent
-        expr: max by (job) (gpuscale_monthly_cost / gpuscale_monthly_budget) > 0.9
+        expr: max by (job) (gpuscale_spent_this_month / gpuscale_budget_per_month) > 0.9
         labels: { severity: warning }
         annotations:
           summary: "{{ $value | humanizePercentage }} of this month's budget is spent."

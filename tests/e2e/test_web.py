@@ -33,9 +33,9 @@ def test_status_and_metrics_tell_of_a_fleet_that_a_quota_holds_back(system, clou
         'gpuscale_pool_machines{pool="gpu",state="booting"}': 2, 'gpuscale_pool_machines{pool="gpu",state="ready"}': 0,
         'gpuscale_pool_blocked{pool="gpu",cause="quota"}': 1, 'gpuscale_condition{name="quota.blocked",pool="gpu"}': 1,
         'gpuscale_quota_headroom_machines{provider="cloud",quota="gpus"}': 0,
-        'gpuscale_hourly_cost': 3, 'gpuscale_monthly_budget': 900}
+        'gpuscale_cost_per_hour': 3, 'gpuscale_budget_per_month': 900}
     until(lambda: expected.items() <= site.metrics().items())
-    assert "gpuscale_hourly_budget" not in site.metrics()
+    assert "gpuscale_budget_per_hour" not in site.metrics()
 
     assert site.json("/api/status").keys() == system.status().keys()
     until(lambda: site.json("/api/status")["pools"][0]["machines"] == system.pool()["machines"])

@@ -64,6 +64,6 @@ def test_a_blocked_fleet_fires_one_alert_that_names_the_cause(site, tmp_path):
     ({"gpuscale_last_pass_timestamp_seconds": 60}, "GpuscaleMakesNoPasses"),
     ({"gpuscale_database_up": 0}, "GpuscaleCannotReadItsDatabase"),
     ({'gpuscale_condition{name="provider.failing"}': 1}, "GpuscaleMayBeWastingMoney"),
-    ({"gpuscale_monthly_cost": 95, "gpuscale_monthly_budget": 100}, "GpuscaleBudgetIsNearlySpent")])
+    ({"gpuscale_spent_this_month": 95, "gpuscale_budget_per_month": 100}, "GpuscaleBudgetIsNearlySpent")])
 def test_each_other_rule_fires_on_its_trouble(tmp_path, series, alert):
     assert alerts_fire_as_expected(tmp_path, series, [f'{{alertname="{alert}"}}'] if alert else [])
