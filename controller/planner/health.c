@@ -151,6 +151,17 @@ static const char *fault_of(struct pass *pass, const struct member *member)
     return NULL;
 }
 
+static void explain_illness(struct pass *pass, const struct member *member)
+{
+    const struct crew *crew = &member->crew;
+
+    if (crew->unhealthy && !crew->slots && member->roster->pool->listeners &&
+        !roster_is_blocked(member->roster, CAUSE_BOOT))
+        roster_block(pass, member->roster, CAUSE_BOOT,
+                     pass_text(pass, "%s is unhealthy (%s), and is replaced unless it recovers", member->machine.name,
+                               crew->unhealthy->unhealthy));
+}
+
 static void check_service(struct pass *pass, struct member *member)
 {
     const char *fault = fault_of(pass, member);
@@ -164,6 +175,7 @@ static void check_service(struct pass *pass, struct member *member)
         rest_after_failure(pass, member, fault);
         member_retire(pass, member, fault);
     } else {
+        explain_illness(pass, member);
         rests_forgive(pass, member);
         if (member->crew.slots && !member_awaits_workers(pass, member))
             rests_check_sizes(pass, member);

@@ -372,6 +372,21 @@ static void a_quota_that_only_refusals_reveal_is_tried_again_once_our_machines_h
     then_running(world, 1);
 }
 
+static void work_that_waits_for_an_unhealthy_machine_says_so(void **state)
+{
+    struct world *world = *state;
+
+    given_pool(world, "min = 1; max = 2;");
+    when_time_passes(world, MINUTES(5));
+    the_vm(world, 0)->worker.unhealthy = "its disk is full";
+    when_time_passes(world, SECONDS(15));
+
+    given_jobs(world, 1, MINUTES(1));
+    when_time_passes(world, SECONDS(5));
+
+    then_blocked(world, CAUSE_BOOT, "is unhealthy (its disk is full), and is replaced unless it recovers");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -398,6 +413,7 @@ int main(void)
         STORY(small_jobs_that_keep_a_full_pool_busy_do_not_starve_a_large_one),
         STORY(launches_resume_as_soon_as_a_cloud_is_back_from_an_outage),
         STORY(a_quota_that_only_refusals_reveal_is_tried_again_once_our_machines_have_left_it),
+        STORY(work_that_waits_for_an_unhealthy_machine_says_so),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
