@@ -75,7 +75,8 @@ def test_a_quota_that_is_cut_ends_no_machine_and_sends_the_rest_to_another_regio
     system.submit(2)
 
     until(lambda: fleet(system, "place", "booting") == ["us-central1-a"] * 3 + ["us-east1-b"] * 2)
-    assert "us-central1/NVIDIA_L4_GPUS of cloud fell from 10000 to 2" in until(lambda: system.events("quota.changed"))[0]
+    changes = until(lambda: system.events("quota.changed"))
+    assert "us-central1/NVIDIA_L4_GPUS of cloud fell from 10000 to 2" in changes[0]
     system.await_passes()
     assert len(cloud.billing()) == 5 and not cloud.calls(cloud.DESTROY)
 

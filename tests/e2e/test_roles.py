@@ -57,7 +57,8 @@ def test_a_callers_own_tables_types_and_functions_are_not_taken_for_ours(queue):
                 AS $$ BEGIN RAISE 'called as %', current_user; END $$;
             SET search_path = pg_temp, theirs, pg_catalog""")
         job, = client.execute("SELECT gpuscale.submit('gpu', '1')").fetchone()
-        assert client.execute("SELECT gpuscale.eta(%s) > '0', gpuscale.cancel(%s)", (job, job)).fetchone() == (True,) * 2
+        assert client.execute("SELECT gpuscale.eta(%s) > '0', gpuscale.cancel(%s)", (job, job)).fetchone() \
+            == (True, True)
 
 
 def test_a_worker_cannot_renew_another_listeners_attempt(queue):
