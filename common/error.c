@@ -12,7 +12,7 @@ static void PRINTF_LIKE(3, 0) compose(struct error *err, const char *cause, cons
     char text[sizeof err->text]; /* the arguments may point into err->text */
     int length = vsnprintf(text, sizeof text, format, arguments);
 
-    if (cause && length >= 0 && (size_t)length < sizeof text)
+    if (*cause && length >= 0 && (size_t)length < sizeof text)
         snprintf(text + length, sizeof text - (size_t)length, ": %s", cause);
     text_flatten(text);
     memcpy(err->text, text, strlen(text) + 1);
@@ -23,7 +23,7 @@ bool error_set(struct error *err, enum error_class cls, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    compose(err, NULL, format, arguments);
+    compose(err, "", format, arguments);
     va_end(arguments);
     err->cls = cls;
     return false;

@@ -1,7 +1,7 @@
 #include <ctype.h>
 
 #include "common/text.h"
-#include "controller/alerts/channel.h"
+#include "controller/channels/channel.h"
 #include "controller/config/accepted.h"
 #include "controller/config/options.h"
 #include "demand/demand.h"

@@ -1,5 +1,5 @@
 #include "common/text.h"
-#include "controller/planner/event.h"
+#include "controller/events/event.h"
 #include "manual/page.h"
 
 static struct entry describe(TALLOC_CTX *arena, const struct event_type *type)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/arena.h"
-#include "controller/planner/event.h"
+#include "controller/events/event.h"
 
 /* All zeros at first. Times are monotonic. */
 struct outage {

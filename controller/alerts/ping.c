@@ -1,7 +1,7 @@
 #include "controller/alerts/ping.h"
 
 #include "common/duration.h"
-#include "controller/alerts/request.h"
+#include "controller/channels/request.h"
 
 static struct receipt call(const struct channel *channel, const struct alert *none)
 {

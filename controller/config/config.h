@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/secret.h"
-#include "controller/alerts/channel.h"
+#include "controller/channels/channel.h"
 #include "controller/config/problems.h"
 #include "controller/config/zone.h"
 #include "demand/demand.h"

@@ -7,7 +7,7 @@
 
 static const struct option_spec budget_options[] = {
     { OPTION_FIELD(struct budget, per_hour), .type = OPTION_NUMBER, .max = 1000000000,
-      .doc = "No launch takes the sum of the machines' prices past this." },
+      .doc = "No launch takes the sum of the machines' prices past this. Any beyond it finish their jobs and go." },
     { OPTION_FIELD(struct budget, per_month), .type = OPTION_NUMBER, .max = 1000000000,
       .doc = "The most to spend in a month (UTC). At 80% there is an alert, and at 100% every machine drains." },
     { 0 },
@@ -158,7 +158,7 @@ const struct option_spec target_options[] = {
     { OPTION_FIELD(struct target, price), .type = OPTION_NUMBER, .max = 1000000,
       .doc = "What one machine costs for an hour, in your currency." },
     { OPTION_FIELD(struct target, max), .type = OPTION_INT, .fallback = "100000", .max = MOST_MACHINES,
-      .doc = "The most machines of this target." },
+      .doc = "The most machines of this target. Any others finish their jobs and go." },
     { OPTION_FIELD(struct target, park), .type = OPTION_INT, .fallback = "0", .max = MOST_MACHINES,
       .doc = "Up to this many idle machines are stopped instead of destroyed, and are the first to start again." },
     { OPTION_DURATION_FIELD(struct target, park_for), .fallback = "24h", .max = DAYS(3650),

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "controller/config/config.h"
-#include "controller/planner/event.h"
+#include "controller/events/event.h"
 #include "controller/planner/snapshot.h"
 
 #define NEVER INT64_MAX

@@ -143,6 +143,11 @@ static int catch_signals(void)
     return signalfd(-1, &caught, SFD_CLOEXEC);
 }
 
+static bool is_leading(void *leader)
+{
+    return leader_epoch(leader) != 0;
+}
+
 bool daemon_run(const struct config *config, bool *out_is_clean, struct error *err)
 {
     int signals = catch_signals(), wake = eventfd(0, EFD_CLOEXEC);
@@ -170,7 +175,7 @@ bool daemon_run(const struct config *config, bool *out_is_clean, struct error *e
     daemon->runner = runner_new(daemon, wake);
     daemon->alerter = alerter_new(daemon, leader_name(daemon->leader), wake);
     daemon->reconciler = reconciler_new(daemon, config, first->links, daemon->leader, daemon->runner);
-    web_serve(web, daemon->leader);
+    web_serve(web, (struct leadership){ is_leading, daemon->leader });
     sd_notify(false, "READY=1");
     while (!daemon->stopping && (ok = leader_is_viable(daemon->leader, err))) {
         int64_t next_ms = step(daemon);

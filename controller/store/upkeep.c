@@ -39,6 +39,7 @@ static const char pull_back_times[] =
     "                                    vacated_at, noticed_at, drain_asked_at) > clock_timestamp();"
     "UPDATE gpuscale.listeners SET heard_at = now(), worked_at = CASE WHEN worked_at IS NOT NULL THEN now() END"
     " WHERE greatest(heard_at, worked_at) > clock_timestamp();"
+    "UPDATE gpuscale.listeners SET unhealthy_since = now() WHERE unhealthy_since > clock_timestamp();"
     "UPDATE gpuscale.jobs SET renewed_at = now() WHERE state = 'running' AND renewed_at > clock_timestamp();"
     "UPDATE gpuscale.rests SET ends_at = ends_at - (struck_at - now()), struck_at = now() WHERE struck_at > now()";
 

@@ -69,7 +69,7 @@ struct copy {
 
 struct pages {
     const struct config *config;
-    struct leader *leader;
+    struct leadership leadership;
     pthread_mutex_t lock; /* for the rest, and for the database */
     struct copy copies[COUNT_OF(all_pages)];
     /* A failure is remembered too, or each waiting request would sit out a time-out of its own. */
@@ -90,11 +90,11 @@ bool page_is_probe(const struct page *page)
     return page->is_probe;
 }
 
-struct pages *pages_new(TALLOC_CTX *owner, const struct config *config, struct leader *leader)
+struct pages *pages_new(TALLOC_CTX *owner, const struct config *config, struct leadership leadership)
 {
     struct pages *pages = ARENA_NEW(owner, struct pages);
 
-    *pages = (struct pages){ .config = config, .leader = leader, .lock = PTHREAD_MUTEX_INITIALIZER };
+    *pages = (struct pages){ .config = config, .leadership = leadership, .lock = PTHREAD_MUTEX_INITIALIZER };
     return pages;
 }
 
@@ -137,8 +137,10 @@ struct reply pages_get(struct pages *pages, TALLOC_CTX *arena, const struct page
     const char *text = page->read ? fresh_text(pages, arena, page, &err) : page->text;
 
     if (page->is_metrics)
-        text = arena_printf(arena, "%s%s", metrics_of_process(arena, leader_epoch(pages->leader) != 0, text != NULL),
-                            text_or(text, ""));
+        text =
+            arena_printf(arena, "%s%s",
+                         metrics_of_process(arena, pages->leadership.is_held(pages->leadership.context), text != NULL),
+                         text_or(text, ""));
     if (text)
         return (struct reply){ MHD_HTTP_OK, page->type, text };
     return (struct reply){ MHD_HTTP_SERVICE_UNAVAILABLE, PLAIN_TEXT,

@@ -9,7 +9,6 @@
 #include "common/text.h"
 #include "controller/config/listen.h"
 #include "controller/web/access.h"
-#include "controller/web/pages.h"
 #include "controller/web/seats.h"
 
 struct web {
@@ -128,12 +127,12 @@ struct web *web_open(const struct config *config, struct error *err)
     return NULL;
 }
 
-void web_serve(struct web *web, struct leader *leader)
+void web_serve(struct web *web, struct leadership leadership)
 {
     if (!web->config->listen)
         return;
     web->seats = seats_new(web);
-    web->pages = pages_new(web, web->config, leader);
+    web->pages = pages_new(web, web->config, leadership);
     /* The library's own limit leaves room for those who have lost their seats and are on their way out. */
     /* clang-format off */
     web->server = must_allocate(MHD_start_daemon(

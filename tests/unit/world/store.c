@@ -227,7 +227,7 @@ void fake_store_watch_afresh(struct world *world, int64_t jump_ms)
         CLAMP_TIMES(now, &row->changed_at, &row->requested_at, &row->acted_at, &row->missed_at, &row->ready_at,
                     &row->freed_at, &row->worked_at, &row->vacated_at, &row->noticed_at, &row->drain_asked_at);
     ARRAY_EACH(listener, &store->listeners)
-        CLAMP_TIMES(now, &listener->row.heard_at, &listener->row.worked_at);
+        CLAMP_TIMES(now, &listener->row.heard_at, &listener->row.worked_at, &listener->row.unhealthy_since);
     ARRAY_EACH(row, &store->jobs)
         CLAMP_TIMES(now, &row->renewed_at);
     ARRAY_EACH(row, &store->memory.rests) {

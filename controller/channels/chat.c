@@ -1,4 +1,4 @@
-#include "controller/alerts/chat.h"
+#include "controller/channels/chat.h"
 
 #include <string.h>
 

@@ -4,8 +4,8 @@
 
 #include "common/secret.h"
 #include "common/text.h"
-#include "controller/alerts/channel.h"
-#include "controller/alerts/letter.h"
+#include "controller/channels/channel.h"
+#include "controller/channels/letter.h"
 
 struct settings {
     const char *server, *from, *user, *ca_file;

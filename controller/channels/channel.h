@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/option.h"
-#include "controller/alerts/alert.h"
-#include "controller/planner/event.h"
+#include "controller/channels/alert.h"
+#include "controller/events/event.h"
 
 struct channel {
     const char *name; /* the outbox knows it by this */

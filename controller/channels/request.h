@@ -2,6 +2,6 @@
 #pragma once
 
 #include "common/http.h"
-#include "controller/alerts/channel.h"
+#include "controller/channels/channel.h"
 
 struct receipt request_send(const struct http_request *request, int64_t timeout_ms);

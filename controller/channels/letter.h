@@ -1,7 +1,7 @@
 /* An alert as a mail message. */
 #pragma once
 
-#include "controller/alerts/alert.h"
+#include "controller/channels/alert.h"
 
 /* Whether it is bare, as in ops@example.com, and can stand in a header or an SMTP command as it is. */
 bool letter_is_address(const char *text);

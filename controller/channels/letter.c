@@ -1,4 +1,4 @@
-#include "controller/alerts/letter.h"
+#include "controller/channels/letter.h"
 
 #include <openssl/evp.h>
 #include <string.h>

@@ -6,9 +6,9 @@
 #include "common/clock.h"
 #include "common/secret.h"
 #include "common/text.h"
-#include "controller/alerts/channel.h"
-#include "controller/alerts/chat.h"
-#include "controller/alerts/request.h"
+#include "controller/channels/channel.h"
+#include "controller/channels/chat.h"
+#include "controller/channels/request.h"
 
 enum { SHORTEST_KEY = 16 };
 

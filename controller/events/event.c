@@ -1,4 +1,4 @@
-#include "controller/planner/event.h"
+#include "controller/events/event.h"
 
 #include "common/text.h"
 

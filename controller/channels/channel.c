@@ -1,4 +1,4 @@
-#include "controller/alerts/channel.h"
+#include "controller/channels/channel.h"
 
 #include <fnmatch.h>
 

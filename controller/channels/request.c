@@ -1,4 +1,4 @@
-#include "controller/alerts/request.h"
+#include "controller/channels/request.h"
 
 #include <curl/curl.h>
 #include <stdlib.h>

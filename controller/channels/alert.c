@@ -1,11 +1,11 @@
-#include "controller/alerts/alert.h"
+#include "controller/channels/alert.h"
 
 #include <inttypes.h>
 
 #include "common/clock.h"
 #include "common/random.h"
 #include "common/text.h"
-#include "controller/planner/event.h"
+#include "controller/events/event.h"
 
 struct alert *alert_new(TALLOC_CTX *owner, const char *name, const char *message)
 {
