@@ -59,12 +59,13 @@ bool store_watch_afresh(struct pg *pg, int64_t epoch, int64_t jump_ms, struct er
     return rows && (PQntuples(rows) == 0 || pg_script(pg, pull_back_times, err)) && pg_script(pg, "COMMIT", err);
 }
 
+/* A client that repeats a key locks its job for as long as its own transaction lasts. */
 static const char prune[] =
     "WITH cutoff AS (SELECT now() - $2::float8 * interval '1 millisecond' AS at"
     "                FROM gpuscale.installation WHERE epoch = $1),"
     "jobs AS (DELETE FROM gpuscale.jobs WHERE id = ANY (ARRAY("
     "    SELECT id FROM gpuscale.jobs WHERE finished_at < (SELECT at FROM cutoff)"
-    "    ORDER BY finished_at LIMIT " PRUNED_AT_ONCE ")) RETURNING 1),"
+    "    ORDER BY finished_at LIMIT " PRUNED_AT_ONCE " FOR UPDATE SKIP LOCKED)) RETURNING 1),"
     "events AS (DELETE FROM gpuscale.events WHERE id = ANY (ARRAY("
     "    SELECT id FROM gpuscale.events WHERE at < (SELECT at FROM cutoff)"
     "    ORDER BY at LIMIT " PRUNED_AT_ONCE ")) RETURNING 1),"

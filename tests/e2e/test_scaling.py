@@ -243,3 +243,14 @@ def test_what_is_older_than_the_retention_is_pruned(system, cloud):
         "SELECT (SELECT count(*) FROM gpuscale.jobs) + (SELECT count(*) FROM gpuscale.events)"
         "     + (SELECT count(*) FROM gpuscale.machines)"))
     assert not cloud.billing()
+
+
+def test_a_client_that_repeats_an_old_key_in_a_long_transaction_does_not_hold_up_the_leader(system, cloud, queue):
+    queue.rows("SELECT gpuscale.cancel(gpuscale.submit('gpu', '{}', key => key)) FROM unnest('{a, b}'::text[]) key")
+    queue.rows("UPDATE gpuscale.jobs SET finished_at = now() - interval '10 years'")
+    system.configure_on(cloud)
+    with queue.connect("gpuscale_client", autocommit=False) as client:
+        client.execute("SELECT gpuscale.submit('gpu', '{}', key => 'a')")
+        system.start()
+        until(lambda: queue.column("SELECT key FROM gpuscale.jobs") == ["a"], timeout=20)
+        system.await_passes()
