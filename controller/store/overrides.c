@@ -36,10 +36,12 @@ cJSON *store_resume(struct pg *pg, TALLOC_CTX *arena, const char *pool, struct e
                   PG_ARGUMENTS(pool), err);
 }
 
+/* A commit takes the installation's row and then machines in an order of its own, so this waits for its turn. */
 static const char ask_to_drain[] =
-    "WITH named AS (SELECT name FROM gpuscale.machines WHERE $1 IN (name, id) AND state <> 'gone'),"
+    "WITH turn AS (SELECT FROM gpuscale.installation FOR SHARE),"
+    "named AS (SELECT name FROM gpuscale.machines WHERE $1 IN (name, id) AND state <> 'gone'),"
     "asked AS (UPDATE gpuscale.machines SET drain_asked_at = greatest(now(), requested_at)"
-    "          WHERE state NOT IN ('parked', 'gone')"
+    "          WHERE EXISTS (TABLE turn) AND state NOT IN ('parked', 'gone')"
     "            AND (name IN (TABLE named) OR (pool = $1 AND NOT EXISTS (TABLE named))) RETURNING name, pool) "
     "SELECT a.name, a.pool, p.paused_at IS NOT NULL AS paused "
     "FROM asked a LEFT JOIN gpuscale.pools p ON p.name = a.pool ORDER BY a.name";

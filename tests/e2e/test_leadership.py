@@ -1,12 +1,19 @@
 """Several controllers, and what happens to them and to their database."""
+import itertools
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from clouds.base import lose_reply, lose_request
 from clouds.generic import Generic
 from harness.postgres import Postgres
 from harness.system import System
 from harness.waiting import throughout, until
+
+
+def sessions_waiting_for_a_lock(system):
+    return system.database.value("SELECT count(*) FROM pg_locks WHERE NOT granted AND pid IN "
+                                 "(SELECT pid FROM pg_stat_activity WHERE datname = current_database())")
 
 
 def test_eight_controllers_on_an_empty_database_make_one_schema_one_leader_and_one_machine(system, cloud):
@@ -99,8 +106,7 @@ def test_a_leader_whose_epoch_is_over_commits_nothing_and_so_launches_nothing(sy
     with system.database.connect(autocommit=False) as election:
         election.execute("UPDATE gpuscale.installation SET epoch = epoch + 1")
         system.submit()
-        until(lambda: system.database.value("SELECT count(*) FROM pg_locks WHERE NOT granted AND pid IN "
-                                            "(SELECT pid FROM pg_stat_activity WHERE datname = current_database())"))
+        until(lambda: sessions_waiting_for_a_lock(system))
         assert not cloud.created
     until(lambda: system.jobs("done"))
     assert "another leader has been elected" in controller.output() and len(cloud.created) == 1
@@ -134,3 +140,19 @@ def test_a_hot_standby_is_refused_with_the_reason(processes):
         server.start()
         system.configure_on(system.use(Generic(system.folder)))
         assert "hot standby" in system.cli("run", status=1).stderr
+
+
+def test_draining_a_pool_does_not_deadlock_with_a_commit(system, cloud):
+    system.configure_on(cloud, min=2)
+    controller = system.start()
+    until(lambda: len(system.machines("ready")) == 2)
+    controller.stop()
+    touch = "UPDATE gpuscale.machines SET seen_at = now() WHERE name = %s"
+    for first, second in itertools.permutations(system.machines()):
+        with ThreadPoolExecutor() as operator, system.database.connect(autocommit=False) as commit:
+            commit.execute("UPDATE gpuscale.installation SET passed_at = now()")
+            commit.execute(touch, [first])
+            draining = operator.submit(system.cli, "drain", "gpu")
+            until(lambda: sessions_waiting_for_a_lock(system))
+            commit.execute(touch, [second])
+        assert first in draining.result().stdout
