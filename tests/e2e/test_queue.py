@@ -63,6 +63,19 @@ def test_c4_small_jobs_do_not_starve_a_large_one(queue):
     assert claim(queue, listener) is None
 
 
+def test_a_large_job_keeps_its_place_while_another_listener_is_looking_at_it(queue):
+    first, second = register(queue, slots=2), register(queue, slots=2)
+    for listener in first, second:
+        submit(queue, "run_at => now() - interval '1 minute'")
+        assert claim(queue, listener)
+    submit(queue, "slots => 2, run_at => now() - interval '1 minute'")
+    submit(queue, "run_at => now() - interval '1 second'")
+
+    with queue.connect("gpuscale_worker", autocommit=False) as unfinished:
+        assert not unfinished.execute("SELECT * FROM gpuscale.claim(%s)", [first]).fetchall()
+        assert claim(queue, second) is None
+
+
 def test_a_job_too_large_for_a_listener_does_not_hold_it_up(queue):
     submit(queue, "slots => 4")
     small = submit(queue)
@@ -83,6 +96,11 @@ def test_c5_eta_counts_a_boot_and_a_run_before_anything_is_learned(queue):
     finish(queue, attempt)
     assert eta(first) == timedelta(0) < eta(second)
     assert eta(999) is None
+
+
+def test_a_job_can_be_asked_about_in_the_statement_that_submits_it(queue):
+    assert queue.rows("SELECT state, gpuscale.eta(id) FROM gpuscale.submit('gpu', '{}') id "
+                      "LEFT JOIN gpuscale.job(id) ON true") == [("waiting", timedelta(minutes=6))]
 
 
 def test_jobs_go_by_priority_and_not_before_their_time(queue):
@@ -135,6 +153,17 @@ def test_a_cancelled_attempt_is_revoked(queue):
     assert not finish(queue, attempt)
 
 
+def test_a_cancel_that_is_not_committed_yet_holds_up_no_heartbeat(queue):
+    listener, cancelled, other = register(queue, slots=2), submit(queue), submit(queue)
+    attempts = [claim(queue, listener)[1] for _ in range(2)]
+    queue.rows("SET lock_timeout = '1s'")
+    with queue.connect("gpuscale_client", autocommit=False) as client:
+        client.execute("SELECT gpuscale.cancel(%s)", [cancelled])
+        assert heartbeat(queue, listener, attempts) == ("work", [])
+        assert queue.column("SELECT id FROM gpuscale.jobs WHERE renewed_at > started_at") == [other]
+    assert heartbeat(queue, listener, attempts) == ("work", attempts[:1])
+
+
 def test_a_spot_notice_stops_claims_and_uses_up_no_attempt(queue):
     listener, number = register(queue, slots=2), submit(queue, "max_attempts => 1")
     _, attempt = claim(queue, listener)
@@ -156,6 +185,23 @@ def test_claim_favours_the_listener_that_was_busy_last_but_only_for_a_moment(que
     assert claim(queue, cold) is None
     queue.rows("UPDATE gpuscale.jobs SET requeued_at = NULL")
     assert until(lambda: claim(queue, cold))[0] == number
+
+
+def test_every_argument_can_be_given_by_name(queue):
+    number = queue.value("SELECT gpuscale.submit(pool => 'gpu', payload => '7', slots => 2, priority => 1, "
+                         "run_at => now(), max_attempts => 1, key => 'a')")
+    listener = queue.value("SELECT gpuscale.register(pool => 'gpu', machine => NULL, slots => 2, name => 'desk')")
+    assert queue.value("SELECT gpuscale.eta(id => %s)", number) == timedelta(minutes=1)
+    (*claimed, attempt), = queue.rows("SELECT job, payload, slots, attempt FROM gpuscale.claim(listener => %s)",
+                                      listener)
+    assert claimed == [number, 7, 2]
+    assert queue.rows("SELECT instruction, revoked FROM gpuscale.heartbeat(listener => %s, busy => 2, attempts => %s, "
+                      "info => '{}')", listener, [attempt]) == [("work", [])]
+    assert queue.value("SELECT gpuscale.finish(attempt => %s, ok => true, result => '8', error => NULL)", attempt)
+    assert not queue.value("SELECT gpuscale.cancel(id => %s)", number)
+    assert queue.rows("SELECT * FROM gpuscale.job(id => %s)", number) == [("done", 1, 8, None)]
+    queue.rows("SELECT gpuscale.leave(listener => %s)", listener)
+    assert heartbeat(queue, listener)[0] == "expired"
 
 
 @pytest.mark.parametrize("call, complaint", [

@@ -86,8 +86,9 @@ BEGIN
     RETURN job;
 END $$;
 
+-- Neither this nor eta() is STABLE, or it would not see a job that the same statement has submitted.
 CREATE FUNCTION gpuscale.job(id bigint) RETURNS TABLE (state text, attempts integer, result jsonb, error text)
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT j.state, j.attempts, j.result, j.error FROM gpuscale.jobs j WHERE j.id = $1
 $$;
 
@@ -104,7 +105,7 @@ $$;
 -- The earlier of two guesses: the listeners that are there work through what is ahead, or the pool grows first.
 -- Until a pool has been seen at work, a run counts as one minute and a boot as five.
 CREATE FUNCTION gpuscale.eta(id bigint) RETURNS interval
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moment timestamptz := statement_timestamp();
     job gpuscale.jobs;

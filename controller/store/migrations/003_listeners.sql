@@ -120,11 +120,13 @@ BEGIN
 
     revoked := '{}';
     IF cardinality(heartbeat.attempts) > 0 THEN
-        WITH renewed AS (
-            UPDATE gpuscale.jobs SET renewed_at = moment
-            WHERE listener = me.id AND state = 'running' AND attempt = ANY (heartbeat.attempts)
-            RETURNING attempt)
-        SELECT ARRAY(SELECT unnest(heartbeat.attempts) EXCEPT SELECT attempt FROM renewed) INTO revoked;
+        -- A client's transaction that has cancelled one job must not keep the others from being renewed.
+        UPDATE gpuscale.jobs SET renewed_at = moment
+        WHERE id = ANY (ARRAY(SELECT id FROM gpuscale.jobs
+                              WHERE listener = me.id AND state = 'running' AND attempt = ANY (heartbeat.attempts)
+                              FOR NO KEY UPDATE SKIP LOCKED));
+        revoked := ARRAY(SELECT unnest(heartbeat.attempts)
+                         EXCEPT SELECT attempt FROM gpuscale.jobs WHERE listener = me.id AND state = 'running');
     END IF;
 
     instruction := CASE WHEN me.spot_notice OR noticed OR EXISTS (
@@ -168,11 +170,13 @@ DECLARE
     held bigint;
     head record;
 BEGIN
-    -- Taking a lock is a write, which a listener that polls an empty queue is spared.
+    -- A listener waits for the first job that it could hold, so that small ones do not starve a large one.
+    -- It waits without a lock, which would be a write, and would make the other listeners skip that job.
     SELECT * INTO me FROM gpuscale.listeners l
     WHERE id = claim.listener AND NOT spot_notice AND unhealthy IS NULL
-      AND (SELECT true FROM gpuscale.jobs j WHERE j.pool = l.pool AND j.state = 'waiting' AND j.run_at <= moment
-           ORDER BY j.priority DESC, j.run_at, j.id LIMIT 1);
+      AND (SELECT j.slots FROM gpuscale.jobs j
+           WHERE j.pool = l.pool AND j.state = 'waiting' AND j.run_at <= moment AND j.slots <= l.slots
+           ORDER BY j.priority DESC, j.run_at, j.id LIMIT 1) <= l.slots - gpuscale.slots_held(l.id);
     IF NOT FOUND THEN
         RETURN;
     END IF;
@@ -190,14 +194,13 @@ BEGIN
         RETURN;
     END IF;
 
-    -- A listener waits for the first job that it could hold, so that small ones do not starve a large one.
     SELECT id, slots, greatest(run_at, requeued_at) AS offered_at INTO head FROM gpuscale.jobs
     WHERE pool = me.pool AND state = 'waiting' AND run_at <= moment AND slots <= me.slots
     ORDER BY priority DESC, run_at, id LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    SELECT coalesce(sum(slots), 0) INTO held FROM gpuscale.jobs WHERE listener = me.id AND state = 'running';
+    held := gpuscale.slots_held(me.id);
     IF held + head.slots > me.slots THEN
         RETURN;
     ELSIF head.offered_at > moment - interval '500 milliseconds' THEN
