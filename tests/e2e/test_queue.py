@@ -50,6 +50,18 @@ def test_c3_sixteen_workers_claim_each_job_once(queue):
     assert sorted(claims) == list(range(1, 5001))
 
 
+@pytest.mark.parametrize("call", ["claim(id)", "submit(pool, '{}')"])
+def test_a_call_does_not_read_a_backlog_that_postgres_has_no_statistics_for(queue, call):
+    queue.rows("ALTER TABLE gpuscale.jobs SET (autovacuum_enabled = false)")
+    queue.rows("INSERT INTO gpuscale.jobs (pool, payload, slots, priority, max_attempts, run_at) "
+               "SELECT 'gpu', '{}', 1, 0, 3, now() FROM generate_series(1, 100000)")
+    register(queue)
+    with queue.connect(autocommit=False) as caller:
+        assert caller.execute(f"SELECT gpuscale.{call} FROM gpuscale.listeners").fetchone()
+        assert caller.execute("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables "
+                              "WHERE relname = 'jobs'").fetchone()[0] < 100
+
+
 def test_c4_small_jobs_do_not_starve_a_large_one(queue):
     listener = register(queue, slots=2)
     submit(queue)

@@ -44,10 +44,13 @@ BEGIN
     END IF;
 END $$;
 
+-- Until it has statistics, Postgres would sort a large backlog to find its first job. With sorts disabled, one that
+-- cannot be avoided looks dear enough to compile, so JIT is off too.
 CREATE FUNCTION gpuscale.submit(pool text, payload jsonb, slots integer DEFAULT 1, priority integer DEFAULT 0,
                                 run_at timestamptz DEFAULT now(), max_attempts integer DEFAULT 3,
                                 key text DEFAULT NULL)
-RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
     due timestamptz := coalesce(submit.run_at, now());

@@ -160,8 +160,9 @@ BEGIN
                               ORDER BY j.priority DESC, j.run_at, j.id LIMIT coalesce(room, 0) + 1) waiting);
 END $$;
 
+-- Sorts and JIT are off as in submit().
 CREATE FUNCTION gpuscale.claim(listener uuid) RETURNS TABLE (job bigint, attempt uuid, payload jsonb, slots integer)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
     moment timestamptz := clock_timestamp();
