@@ -17,7 +17,7 @@ struct attempt {
 };
 
 struct gcp_releases {
-    struct attempt attempts[MOST_REMEMBERED];
+    ARRAY(struct attempt);
     size_t oldest;
 };
 
@@ -26,21 +26,26 @@ struct gcp_releases *gcp_releases_new(TALLOC_CTX *owner)
     return ARENA_NEW(owner, struct gcp_releases);
 }
 
-/* MOST_REMEMBERED if there is none. */
-static size_t find(const struct gcp_releases *releases, const char *path)
+static struct attempt *find(const struct gcp_releases *releases, const char *path)
 {
-    size_t index = 0;
+    ARRAY_EACH(attempt, releases)
+        if (text_equal(attempt->path, path))
+            return attempt;
+    return NULL;
+}
 
-    while (index < MOST_REMEMBERED && !text_equal(releases->attempts[index].path, path))
-        index++;
-    return index;
+static struct attempt *make_room(struct gcp_releases *releases)
+{
+    if (releases->count < MOST_REMEMBERED)
+        return ARRAY_PUSH(releases, releases);
+    return &releases->items[releases->oldest++ % MOST_REMEMBERED];
 }
 
 static struct attempt recall(struct gcp *gcp, const char *path)
 {
     pthread_mutex_lock(&gcp->lock);
-    size_t index = find(gcp->releases, path);
-    struct attempt attempt = index < MOST_REMEMBERED ? gcp->releases->attempts[index] : (struct attempt){ 0 };
+    const struct attempt *known = find(gcp->releases, path);
+    struct attempt attempt = known ? *known : (struct attempt){ 0 };
     pthread_mutex_unlock(&gcp->lock);
 
     snprintf(attempt.path, sizeof attempt.path, "%s", path);
@@ -49,11 +54,9 @@ static struct attempt recall(struct gcp *gcp, const char *path)
 
 static void remember(struct gcp *gcp, const struct attempt *attempt)
 {
-    struct gcp_releases *releases = gcp->releases;
-
     pthread_mutex_lock(&gcp->lock);
-    size_t index = find(releases, attempt->path);
-    releases->attempts[index < MOST_REMEMBERED ? index : releases->oldest++ % MOST_REMEMBERED] = *attempt;
+    struct attempt *known = find(gcp->releases, attempt->path);
+    *(known ? known : make_room(gcp->releases)) = *attempt;
     pthread_mutex_unlock(&gcp->lock);
 }
 

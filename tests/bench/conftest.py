@@ -12,6 +12,6 @@ def postgres():
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
-    """What the benchmarks printed, without the servers' logs that follow at teardown."""
+    """What the benchmarks printed."""
     for report in terminalreporter.getreports("passed"):
         terminalreporter.write_line(report.capstdout.strip())

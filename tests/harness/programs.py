@@ -3,6 +3,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -89,6 +90,6 @@ class Processes(contextlib.AbstractContextManager):
     def __exit__(self, *exception):
         self.end(self.started)
         for process in self.started:
-            print(f"--- {process.log.name}\n{process.output()[-20000:]}")
+            print(f"--- {process.log.name}\n{process.output()[-20000:]}", file=sys.stderr)
         for process in self.started:
             assert process.returncode not in (SANITIZER_EXIT, -signal.SIGABRT, -signal.SIGSEGV), process.log.name
