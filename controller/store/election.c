@@ -48,6 +48,17 @@ static bool refuse_pooler(struct pg *pg, const struct config *config, struct err
                               "session, set `session_pooler = true`"));
 }
 
+/* `lease` needs idle_session_timeout, and one character that could not be stored would fail a whole commit. */
+static bool refuse_unfit(const struct pg *pg, struct error *err)
+{
+    const char *encoding = text_or(PQparameterStatus(pg->connection, "server_encoding"), "UTF8");
+
+    if (PQserverVersion(pg->connection) < 140000)
+        return error_set(err, ERR_UNSUPPORTED, "the controller needs Postgres 14 or later");
+    return text_equal(encoding, "UTF8") || text_equal(encoding, "SQL_ASCII") ||
+           error_set(err, ERR_UNSUPPORTED, "the database's encoding is %s: create one with ENCODING UTF8", encoding);
+}
+
 struct pg *election_connect(TALLOC_CTX *owner, const struct config *config, struct error *err)
 {
     struct pg *pg = database_connect(owner, config, PG_PRIMARY, err);
@@ -67,7 +78,8 @@ struct pg *election_connect(TALLOC_CTX *owner, const struct config *config, stru
                                         config->lease_ms, config->lease_ms, config->lease_ms);
 
     pg->timeout_ms = config->lease_ms;
-    if (!refuse_pooler(pg, config, err) || !pg_script(pg, settings, err) || !schema_inspect(pg, &state, err))
+    if (!refuse_unfit(pg, err) || !refuse_pooler(pg, config, err) || !pg_script(pg, settings, err) ||
+        !schema_inspect(pg, &state, err))
         TALLOC_FREE(pg);
     return pg;
 }
