@@ -28,6 +28,13 @@ def test_an_administrator_can_apply_the_schema_for_a_role_that_may_not(system, c
     system.database.close()
 
 
+def test_a_database_that_cannot_hold_all_text_is_refused(system, cloud, postgres):
+    postgres.administer("CREATE DATABASE latin OWNER owner ENCODING LATIN1 TEMPLATE template0")
+    system.configure_on(cloud, top={"database": Database(postgres, "latin").url})
+    assert "ENCODING UTF8" in system.cli("run", status=1).stderr
+    assert "ENCODING UTF8" in system.cli("check", "--online", status=1).stdout
+
+
 def test_the_client_role_can_submit_from_the_command_line(system, cloud, queue):
     system.configure_on(cloud, top={"database": queue.url_for("gpuscale_client")})
     assert system.cli("submit", "gpu").stdout == "1\n"
