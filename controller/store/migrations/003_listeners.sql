@@ -172,12 +172,12 @@ DECLARE
     head record;
 BEGIN
     -- A listener waits for the first job that it could hold, so that small ones do not starve a large one.
-    -- It waits without a lock, which would be a write, and would make the other listeners skip that job.
+    -- It waits for a large one without a lock, which would make the other listeners skip that job.
     SELECT * INTO me FROM gpuscale.listeners l
     WHERE id = claim.listener AND NOT spot_notice AND unhealthy IS NULL
-      AND (SELECT j.slots FROM gpuscale.jobs j
+      AND (SELECT j.slots = 1 OR j.slots <= l.slots - gpuscale.slots_held(l.id) FROM gpuscale.jobs j
            WHERE j.pool = l.pool AND j.state = 'waiting' AND j.run_at <= moment AND j.slots <= l.slots
-           ORDER BY j.priority DESC, j.run_at, j.id LIMIT 1) <= l.slots - gpuscale.slots_held(l.id);
+           ORDER BY j.priority DESC, j.run_at, j.id LIMIT 1);
     IF NOT FOUND THEN
         RETURN;
     END IF;
