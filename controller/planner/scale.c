@@ -45,9 +45,13 @@ static struct work work_wanted(struct pass *pass, const struct need *need, int64
     int64_t waiting = work_slots(&need->waiting), extra = max_of(slots - need->running, 0);
     struct work work = { 0 };
 
-    ARRAY_EACH(lot, &need->waiting)
-        work_add(pass->arena, &work, lot->slots,
-                 extra >= waiting ? lot->count : (int64_t)ceil((double)lot->count * (double)extra / (double)waiting));
+    ARRAY_EACH(lot, &need->waiting) {
+        int64_t share =
+            extra >= waiting ? lot->count : (int64_t)ceil((double)lot->count * (double)extra / (double)waiting);
+
+        /* A policy counts slots, and cannot know that those which come free are scattered over machines. */
+        work_add(pass->arena, &work, lot->slots, max_of(share, lot->slots > 1));
+    }
     work_add(pass->arena, &work, 1, extra - waiting);
     return work;
 }

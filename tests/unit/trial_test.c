@@ -2,16 +2,26 @@
 #include "tests/unit/testing.h"
 #include "tests/unit/trial/trial.h"
 
+static void assert_passes(unsigned seed)
+{
+    struct world *world = trial_run(seed, false);
+
+    if (world->failure)
+        fail_msg("%s: replay it with `make soak FIRST_SEED=%u SEEDS=1`", world->failure, seed);
+    talloc_free(world);
+}
+
 static void the_promises_hold_through_storms_of_faults(void **state)
 {
     (void)state;
-    for (unsigned seed = 1; seed <= 150; seed++) {
-        struct world *world = trial_run(seed, false);
+    for (unsigned seed = 1; seed <= 150; seed++)
+        assert_passes(seed);
+}
 
-        if (world->failure)
-            fail_msg("%s: replay it with `make soak FIRST_SEED=%u SEEDS=1`", world->failure, seed);
-        talloc_free(world);
-    }
+static void a_large_job_is_not_left_to_free_slots_that_are_scattered(void **state)
+{
+    (void)state;
+    assert_passes(96276);
 }
 
 static void a_seed_replays_exactly(void **state)
@@ -32,6 +42,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_promises_hold_through_storms_of_faults),
+        cmocka_unit_test(a_large_job_is_not_left_to_free_slots_that_are_scattered),
         cmocka_unit_test(a_seed_replays_exactly),
     };
 
